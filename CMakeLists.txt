@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+project(Backplane VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A device backend framework that vets its plugins and unloads them in order")
+
+option(BACKPLANE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(BACKPLANE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(BACKPLANE_BUILD_EXAMPLES "Build the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(BACKPLANE_CUDA "Build the CUDA plugin if the toolkit and cuDNN are found" ON)
+option(BACKPLANE_WERROR "Treat warnings as errors" OFF)
+set(BACKPLANE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/BuildSettings.cmake)
+include(cmake/BackplanePlugin.cmake)
+
+add_subdirectory(abi)
+add_subdirectory(core)
+add_subdirectory(plugins)
+add_subdirectory(nn)
+add_subdirectory(cli)
+
+if(BACKPLANE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(BACKPLANE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(BACKPLANE_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

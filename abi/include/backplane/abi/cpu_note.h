@@ -1,0 +1,42 @@
+/* Records the CPU features that the compiler may use in the including source file. The core takes
+ * the union over a plugin's files, so the requirement cannot drift from the binary. */
+#ifndef BACKPLANE_ABI_CPU_NOTE_H
+#define BACKPLANE_ABI_CPU_NOTE_H
+
+#include <backplane/abi/note.h>
+
+/* Gives the name when the compiler defines the macro as 1, and "" when it does not define it. */
+#define BP_FEATURE(macro, name) BP_FEATURE_EXPANDED(macro, name " ")
+#define BP_FEATURE_EXPANDED(value, text) BP_FEATURE_CHOOSE(BP_FEATURE_IS_##value text, "", ~)
+#define BP_FEATURE_IS_1 ~,
+#define BP_FEATURE_CHOOSE(...) BP_FEATURE_SECOND(__VA_ARGS__)
+#define BP_FEATURE_SECOND(first, second, ...) second
+
+/* clang-format off */
+#define BP_CPU_FEATURES \
+  BP_FEATURE(__SSE3__, "sse3") \
+  BP_FEATURE(__SSSE3__, "ssse3") \
+  BP_FEATURE(__SSE4_1__, "sse4.1") \
+  BP_FEATURE(__SSE4_2__, "sse4.2") \
+  BP_FEATURE(__POPCNT__, "popcnt") \
+  BP_FEATURE(__AVX__, "avx") \
+  BP_FEATURE(__AVX2__, "avx2") \
+  BP_FEATURE(__FMA__, "fma") \
+  BP_FEATURE(__F16C__, "f16c") \
+  BP_FEATURE(__BMI__, "bmi1") \
+  BP_FEATURE(__BMI2__, "bmi2") \
+  BP_FEATURE(__LZCNT__, "lzcnt") \
+  BP_FEATURE(__MOVBE__, "movbe") \
+  BP_FEATURE(__AVX512F__, "avx512f") \
+  BP_FEATURE(__AVX512BW__, "avx512bw") \
+  BP_FEATURE(__AVX512CD__, "avx512cd") \
+  BP_FEATURE(__AVX512DQ__, "avx512dq") \
+  BP_FEATURE(__AVX512VL__, "avx512vl") \
+  BP_FEATURE(__AVX512BF16__, "avx512bf16")
+/* clang-format on */
+
+#if !defined(__CUDA_ARCH__)
+BP_DEFINE_NOTE(bp_cpu_note, BP_NOTE_CPU_FEATURES, BP_CPU_FEATURES);
+#endif
+
+#endif

@@ -1,0 +1,60 @@
+# Compiler settings and the output layout, for this project's own targets.
+
+include(GNUInstallDirs)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  find_program(BACKPLANE_CCACHE ccache)
+  if(BACKPLANE_CCACHE)
+    foreach(language C CXX CUDA)
+      set(CMAKE_${language}_COMPILER_LAUNCHER ${BACKPLANE_CCACHE})
+    endforeach()
+  endif()
+endif()
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# The build tree mirrors the install tree, and either can be moved.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(BACKPLANE_PLUGIN_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/backplane)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-ffunction-sections;-fdata-sections>"
+  "$<$<AND:$<BOOL:${BACKPLANE_WERROR}>,$<COMPILE_LANGUAGE:C,CXX>>:-Werror>")
+
+if(BACKPLANE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=${BACKPLANE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${BACKPLANE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# A library that hosts link. It exports bp_* alone, and is never unmapped, so that a late release
+# or the exit hook always finds its code.
+function(backplane_add_library target)
+  add_library(${target} SHARED ${ARGN})
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
+  target_link_options(${target} PRIVATE
+    "LINKER:--version-script=${exports},--gc-sections,-z,nodelete,-z,noexecstack")
+  if(NOT BACKPLANE_SANITIZE)
+    target_link_options(${target} PRIVATE "LINKER:-z,defs")
+  endif()
+  set_target_properties(${target} PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+endfunction()

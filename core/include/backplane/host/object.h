@@ -1,0 +1,39 @@
+/* For libraries built on the core, such as libbackplane_nn: gives their own objects handles with
+ * the core's guarantees. bp_release releases them, and a shutdown waits for their calls and then
+ * destroys them before anything else. Applications have no use for this header. */
+#ifndef BACKPLANE_HOST_OBJECT_H
+#define BACKPLANE_HOST_OBJECT_H
+
+#include <backplane/host/handle.h>
+
+/* Its address tells one kind from another. It must outlive the objects. */
+typedef struct bp_object_kind {
+  uint32_t size;
+  const char* name; /* For messages, such as "session". */
+  /* Called once, when no call uses the object any more, but not once the process is exiting. */
+  void (*destroy)(void* object);
+} bp_object_kind;
+
+/* The object joins the runtime of `parent`, which is any of that runtime's handles, or no runtime
+ * if that is 0. On failure the caller still owns it. */
+BP_API bp_status bp_object_create(bp_handle parent, const bp_object_kind* kind, void* object,
+                                  bp_handle* handle);
+
+/* Brackets one call on the object, which stays alive in between. Each successful enter is matched
+ * by exactly one leave, on the same thread. */
+BP_API bp_status bp_object_enter(bp_handle handle, const bp_object_kind* kind, void** object);
+BP_API void bp_object_leave(bp_handle handle);
+
+/* Another handle to the object behind `handle`, to be released on its own. Not for buffers. */
+BP_API bp_status bp_duplicate(bp_handle handle, bp_handle* duplicate);
+
+/* A new handle to the runtime of any of its objects. */
+BP_API bp_status bp_get_runtime(bp_handle handle, bp_runtime* runtime);
+
+/* Sets this thread's bp_last_error. */
+BP_API void bp_set_last_error(const char* text);
+
+/* Sends a message to the runtime's log. */
+BP_API bp_status bp_runtime_log(bp_runtime runtime, bp_log_level level, const char* text);
+
+#endif

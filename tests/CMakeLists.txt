@@ -1,0 +1,40 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Test programs and their fixtures go to build/tests, and find the rest of the build from there, so
+# that the tree can be carried to a machine with a GPU.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_library(backplane_test_support STATIC support/files.cpp support/process.cpp)
+target_include_directories(backplane_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(backplane_test_support PRIVATE
+  BACKPLANE_SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
+target_link_libraries(backplane_test_support PUBLIC GTest::gmock GTest::gtest_main)
+
+# backplane_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [NEEDS <target>...]
+#                    [LABELS <label>])
+# NEEDS names the plugins and programs that the test uses without linking them.
+function(backplane_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABELS" "SOURCES;LIBRARIES;NEEDS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE backplane_test_support ${arg_LIBRARIES})
+  # Optimizing GoogleTest's macros takes far longer than it saves.
+  target_compile_options(${name} PRIVATE -O0)
+  if(arg_NEEDS)
+    add_dependencies(${name} ${arg_NEEDS})
+  endif()
+  if(NOT arg_LABELS)
+    set(arg_LABELS ${name})
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT 600 LABELS ${arg_LABELS})
+endfunction()
+
+add_subdirectory(core/graph)
+add_subdirectory(core/loader)
+add_subdirectory(core/runtime)
+add_subdirectory(check)
+add_subdirectory(plugins/cpu)
+add_subdirectory(plugins/cuda)
+add_subdirectory(nn)
+add_subdirectory(cli)
