@@ -37,10 +37,15 @@ class Services {
   /// Ends the pool's threads, and stops calling the host's log callback.
   void close() noexcept;
 
+  /// Throws if this thread is inside a log callback, where waiting for a lock could never end.
+  static void refuse_inside_log();
+
  private:
   bp_log_callback log_;
   void* log_user_;
   std::atomic<bp_log_level> log_level_;
+  mutable std::atomic<std::uint32_t> logging_{0};  ///< Callbacks in progress.
+  std::uint32_t generation_;
   std::unique_ptr<ThreadPool> pool_;
   bp_host_services table_;
 };

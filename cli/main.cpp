@@ -1,0 +1,116 @@
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "command.hpp"
+#include "text.hpp"
+
+namespace backplane::cli {
+namespace {
+
+constexpr int failure = 1;
+constexpr int wrong_usage = 2;
+
+CLI::Option* bind(CLI::App& app, const Argument& argument, bool* target) {
+  return app.add_flag(argument.name, *target, argument.help);
+}
+
+template <class T>
+CLI::Option* bind(CLI::App& app, const Argument& argument, T* target) {
+  return app.add_option(argument.name, *target, argument.help)
+      ->type_name(argument.value_name)
+      ->allow_extra_args(false);
+}
+
+void declare(CLI::App& app, const std::vector<Argument>& arguments) {
+  for (const Argument& argument : arguments) {
+    CLI::Option* option =
+        std::visit([&](auto* target) { return bind(app, argument, target); }, argument.target);
+    option->required(argument.required);
+    if (argument.help.empty()) option->group("");
+  }
+}
+
+std::vector<Argument> shared_arguments(SharedOptions& shared, std::string& precision) {
+  return {
+      {"--device", &shared.device, "DEVICE", "auto, cpu, cuda or a plugin's name, then [:index]"},
+      {"--plugins", &shared.runtime.plugin_paths, "DIR", "Where to look for plugins; repeatable"},
+      {"--threads", &shared.runtime.threads, "N", "CPU threads (default: the usable cores)"},
+      {"--precision", &precision, "TYPE", "f32 (true float32, the default), tf32, f16 or bf16"},
+      {"--tune", &shared.device_options.tune, "", "Time candidate kernels, and cache the choices"},
+  };
+}
+
+bp_precision parse_precision(const std::string& name) {
+  for (bp_precision precision = BP_PRECISION_F32; precision <= BP_PRECISION_BF16; ++precision) {
+    if (name == precision_name(precision)) return precision;
+  }
+  throw UsageError("--precision is '" + name + "'; choose f32, tf32, f16 or bf16");
+}
+
+int dispatch(int count, char** words) {
+  const struct {
+    const char* name;
+    const char* summary;
+    std::unique_ptr<Command> command;
+  } commands[] = {
+      {"doctor", "Describe this machine, and say why each plugin fits or not", make_doctor()},
+      {"run", "Run an ONNX model on tensors or a picture", make_run()},
+      {"bench", "Compare the devices on built-in kernels or on a model", make_bench()},
+      {"train", "Train a classifier on MNIST-format data", make_train()},
+      {"check", "Test a plugin file against the reference kernels", make_check()},
+  };
+
+  CLI::App app("Runs and trains neural networks on the best backend that is safe here.",
+               "backplane");
+  app.set_version_flag("--version", concat("backplane ", bp_version()));
+  app.require_subcommand(0, 1);
+  SharedOptions shared;
+  std::string precision = precision_name(shared.precision);
+  for (const auto& [name, summary, command] : commands) {
+    CLI::App& subcommand = *app.add_subcommand(name, summary);
+    declare(subcommand, command->arguments());
+    declare(subcommand, shared_arguments(shared, precision));
+  }
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  shared.precision = parse_precision(precision);
+
+  for (const auto& entry : commands) {
+    if (app.got_subcommand(entry.name)) return entry.command->run(shared);
+  }
+  std::fputs(app.help().c_str(), stderr);
+  return wrong_usage;
+}
+
+void complain(const char* text) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "backplane: %s\n", printable_lines(text).c_str());
+}
+
+}  // namespace
+}  // namespace backplane::cli
+
+int main(int count, char** words) {
+  using namespace backplane::cli;
+  try {
+    const int status = dispatch(count, words);
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+    complain(backplane::concat("cannot write the output: ", std::strerror(errno)).c_str());
+  } catch (const UsageError& error) {
+    complain(error.what());
+    std::fputs("Run with --help for the usage.\n", stderr);
+    return wrong_usage;
+  } catch (const std::bad_alloc&) {
+    complain("out of memory");
+  } catch (const std::exception& error) {
+    complain(error.what());
+  }
+  return failure;
+}

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <climits>
+#include <cstdint>
+
+namespace backplane::core {
+
+/// Polls until `done` holds or the time is up, and says which.
+template <class Condition>
+bool spin_until(Condition&& done, std::chrono::nanoseconds limit) {
+  if (done()) return true;
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (std::chrono::steady_clock::now() < end) {
+    for (int i = 0; i < 16; ++i) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
+#endif
+    }
+  }
+  return false;
+}
+
+/// A counter that threads can wait on: spinning briefly, since waking a sleeper takes longer than
+/// most waits between kernels, and then sleeping.
+class Beacon {
+ public:
+  std::uint32_t value() const { return value_.load(); }
+
+  void advance() {
+    ++value_;
+    if (sleepers_.load() != 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
+  }
+
+  void wait_past(std::uint32_t seen, std::chrono::nanoseconds spin) {
+    if (spin_until([&] { return value() != seen; }, spin)) return;
+    ++sleepers_;
+    while (value() == seen) futex(FUTEX_WAIT_PRIVATE, seen);
+    --sleepers_;
+  }
+
+ private:
+  void futex(int operation, std::uint32_t argument) {
+    syscall(SYS_futex, &value_, operation, argument, nullptr, nullptr, 0);
+  }
+
+  std::atomic<std::uint32_t> value_{0};
+  std::atomic<std::uint32_t> sleepers_{0};
+};
+
+}  // namespace backplane::core

@@ -1,0 +1,106 @@
+#include "runtime/services.hpp"
+
+#include <backplane/abi/error.hpp>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "platform/cores.hpp"
+#include "platform/fork_generation.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace backplane::core {
+namespace {
+
+constexpr std::uint32_t most_threads = 1024;
+constexpr const char* level_names[] = {"", "error", "warning", "info", "debug"};
+
+thread_local bool inside_log = false;
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::uint32_t choose_threads(std::uint32_t asked, std::uint32_t cores) {
+  const std::string_view text = environment("BACKPLANE_THREADS");
+  if (asked == 0 && !text.empty()) {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), asked);
+    if (error != std::errc() || end != text.end()) {
+      fail(BP_INVALID_ARGUMENT, "BACKPLANE_THREADS is '", text, "'; set it to a number");
+    }
+  }
+  if (asked > most_threads) {
+    fail(BP_INVALID_ARGUMENT, asked, " threads were asked for; the limit is ", most_threads);
+  }
+  return asked != 0 ? asked : std::min(cores, most_threads);
+}
+
+bp_log_level choose_level(const Services::Options& options) {
+  if (options.log != nullptr && options.log_level != 0) return options.log_level;
+  const std::string_view text = environment("BACKPLANE_LOG");
+  if (text.empty()) return options.log != nullptr ? BP_LOG_WARNING : 0;
+  for (bp_log_level level = BP_LOG_ERROR; level <= BP_LOG_DEBUG; ++level) {
+    if (text == level_names[level]) return level;
+  }
+  fail(BP_INVALID_ARGUMENT, "BACKPLANE_LOG is '", text,
+       "'; set it to error, warning, info or debug");
+}
+
+void print(void* /*user*/, bp_log_level level, const char* text) {
+  std::fprintf(stderr, "backplane: %s: %s\n", level_names[level], text);
+}
+
+}  // namespace
+
+Services::Services(const Options& options)
+    : log_(options.log != nullptr ? options.log : print),
+      log_user_(options.log_user),
+      log_level_(choose_level(options)),
+      generation_(fork_generation()),
+      table_{} {
+  const std::uint32_t cores = usable_cores();
+  table_.size = sizeof table_;
+  table_.abi_minor = BP_ABI_MINOR;
+  table_.context = this;
+  table_.threads = choose_threads(options.threads, cores);
+  table_.log = [](void* self, bp_log_level level, const char* text) {
+    static_cast<Services*>(self)->log(level, text);
+  };
+  table_.parallel_for = [](void* self, std::uint64_t count, ThreadPool::LoopTask task, void* user) {
+    static_cast<Services*>(self)->pool_->parallel_for(count, task, user);
+  };
+  table_.run_team = [](void* self, std::uint32_t members, ThreadPool::TeamTask task, void* user) {
+    static_cast<Services*>(self)->pool_->run_team(members, task, user);
+  };
+  pool_ = std::make_unique<ThreadPool>(table_.threads, cores);
+}
+
+Services::~Services() = default;
+
+void Services::log(bp_log_level level, const char* text) const noexcept {
+  if (level < BP_LOG_ERROR || level > BP_LOG_DEBUG || text == nullptr || inside_log) return;
+  ++logging_;
+  if (logs(level)) {
+    inside_log = true;
+    capture_status([&] { log_(log_user_, level, text); }, [](const char*) {});
+    inside_log = false;
+  }
+  --logging_;
+}
+
+void Services::close() noexcept {
+  pool_->close();
+  log_level_ = 0;
+  // In a forked child the count may include threads that no longer exist.
+  while (logging_ != 0 && !inside_log && generation_ == fork_generation()) {
+    std::this_thread::yield();
+  }
+}
+
+void Services::refuse_inside_log() {
+  if (inside_log) fail(BP_IN_USE, "a log callback must not call Backplane");
+}
+
+}  // namespace backplane::core
