@@ -9,7 +9,10 @@
 
 enum {
   /* Let preparing time the candidate kernels, where the plugin has a choice. */
-  BP_DEVICE_TUNE = 1 << 0
+  BP_DEVICE_TUNE = 1 << 0,
+  /* Run the plugin in a worker process of its own, so that its crash is only BP_DEVICE_LOST and its
+   * libraries stay out of the host. This contains faults; it is no security sandbox. */
+  BP_DEVICE_ISOLATED = 1 << 1
 };
 
 typedef struct bp_device_options {
@@ -19,6 +22,9 @@ typedef struct bp_device_options {
   uint64_t memory_limit;
   /* Where tuning results are kept. By default `backplane` in the user's cache directory. */
   const char* cache_directory;
+  /* For an isolated device: a worker that takes longer than this over one call, or over queued work
+   * that the host waits for, is killed and the device is lost. By default there is no deadline. */
+  uint64_t deadline_ms;
 } bp_device_options;
 
 enum {
@@ -52,6 +58,10 @@ BP_API bp_status bp_device_list(bp_runtime runtime, const char* request, bp_devi
 /* Opens the best device that matches. If there is none it gives BP_NO_DEVICE, with each reason. */
 BP_API bp_status bp_device_open(bp_runtime runtime, const char* request,
                                 const bp_device_options* options, bp_device* device);
+
+/* Opens the same device again with the same options, as a new device. This is the way on from
+ * BP_DEVICE_LOST for an isolated device, which gets a fresh worker. */
+BP_API bp_status bp_device_reopen(bp_device device, bp_device* fresh);
 
 BP_API bp_status bp_device_get_info(bp_device device, bp_device_info* info);
 
