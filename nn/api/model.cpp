@@ -1,0 +1,3 @@
+#include <backplane/nn/model.h>
+
+#include "api/objects.hpp"

@@ -1,0 +1,73 @@
+// An ONNX model in memory: checked, with its functions inlined, its nodes in order, and numbers in
+// place of its values' names. It has no shapes yet; lowering gives it those.
+#pragma once
+
+#include <backplane/nn/model.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "onnx/tensor.hpp"
+
+namespace backplane::nn {
+
+/// Names a value of a network. BP_NONE stands for an optional input or output that is left out.
+using ValueId = std::uint32_t;
+
+/// A single number is a list of one.
+struct Attribute {
+  std::string name;
+  std::vector<std::int64_t> integers;
+  std::vector<float> reals;
+  std::string text;
+  Tensor tensor;
+};
+
+struct Node;
+
+/// Nodes, each after those that make its inputs.
+struct Body {
+  std::vector<Node> nodes;
+  std::vector<ValueId> outputs;
+};
+
+struct Node {
+  std::string name;  ///< The first output's, if the node has none.
+  std::string type;  ///< Such as "Conv".
+  int opset = 0;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<Attribute> attributes;
+  std::vector<Body> branches;  ///< Of an If: then, and else.
+
+  /// Null if there is none.
+  const Attribute* attribute(std::string_view key) const {
+    for (const Attribute& candidate : attributes) {
+      if (candidate.name == key) return &candidate;
+    }
+    return nullptr;
+  }
+};
+
+/// An initializer, or the value of a Constant node.
+struct Weight {
+  std::string name;
+  ValueId id = BP_NONE;
+  Tensor tensor;
+  /// Only the main graph's initializers can be changed and written back.
+  bool is_initializer = false;
+};
+
+struct Network {
+  std::vector<Port> inputs;  ///< Input i is the value i.
+  std::vector<Port> outputs;
+  std::vector<Weight> weights;
+  Body body;
+  std::uint32_t value_count = 0;
+
+  /// The file's ModelProto without its graph, and that graph without its initializers.
+  std::string model_fields;
+  std::string graph_fields;
+};
+
+}  // namespace backplane::nn

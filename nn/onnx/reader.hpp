@@ -1,0 +1,11 @@
+#pragma once
+
+#include "onnx/network.hpp"
+
+namespace backplane::nn {
+
+/// These throw as bp_model_load and bp_model_parse describe.
+Network load_network(const std::string& path);
+Network parse_network(std::string_view bytes);
+
+}  // namespace backplane::nn

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+
+#include "passes/program.hpp"
+
+namespace backplane::nn {
+
+using Integers = std::vector<std::int64_t>;
+
+/// One node while it is being lowered.
+class Site {
+ public:
+  /// What a site needs of the lowering as a whole.
+  class Context {
+   public:
+    virtual Program& program() = 0;
+    virtual Value& value(ValueId id) = 0;
+    virtual Tensor known(Value value) = 0;
+
+   protected:
+    ~Context() = default;
+  };
+
+  Site(Context& context, const Node& node) : context_(context), node_(node) {}
+
+  const Node& node() const { return node_; }
+  int opset() const { return node_.opset; }
+  Program& program() const { return context_.program(); }
+  Graph& graph() const { return program().graph; }
+
+  std::size_t input_count() const { return node_.inputs.size(); }
+  bool has_input(std::size_t position) const {
+    return position < input_count() && node_.inputs[position] != BP_NONE;
+  }
+  /// Throws if it is missing.
+  Value input(std::size_t position = 0) const;
+  /// The elements of an input, for one that decides a shape. The network's inputs that they follow
+  /// from become part of the plan's key.
+  Tensor known(std::size_t position) const { return context_.known(input(position)); }
+  /// The same, for an input that has one element.
+  Tensor known_scalar(std::size_t position) const;
+
+  bool wants_output(std::size_t position) const {
+    return position < node_.outputs.size() && node_.outputs[position] != BP_NONE;
+  }
+  /// Does nothing if the output is not wanted.
+  void set_output(std::size_t position, Value value) const;
+
+  bool has(std::string_view attribute) const { return node_.attribute(attribute) != nullptr; }
+  /// Without a fallback, these throw if the attribute is missing.
+  std::int64_t integer(std::string_view attribute, std::optional<std::int64_t> fallback = {}) const;
+  double real(std::string_view attribute, std::optional<double> fallback = {}) const;
+  bool flag(std::string_view attribute, bool fallback = false) const {
+    return integer(attribute, fallback) != 0;
+  }
+  std::string_view text(std::string_view attribute, std::string_view fallback) const;
+  /// Empty if the attribute is missing.
+  Integers integers(std::string_view attribute) const;
+  /// A list that is an attribute before opset `since`, and an input from then on.
+  Integers integers(std::string_view attribute, int since, std::size_t position) const;
+
+  /// Constants of the graph.
+  Value constant(const Tensor& tensor) const { return program().constant(tensor); }
+  Value constant(Ints values) const;
+
+ private:
+  Context& context_;
+  const Node& node_;
+};
+
+}  // namespace backplane::nn

@@ -1,0 +1,106 @@
+#include "onnx/tensor.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <new>
+
+namespace backplane::nn {
+namespace {
+
+constexpr std::align_val_t cache_line{64};
+
+template <class T>
+constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (is_half<From>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (is_half<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    return value >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(value);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class Number>
+Number load(const Tensor& tensor, std::int64_t index) {
+  if (tensor.element() == BP_BOOL) return tensor.data()[index] != std::byte{0} ? 1 : 0;
+  return visit_element(tensor.element(), [&]<class T>(T) {
+    return convert<Number>(reinterpret_cast<const T*>(tensor.data())[index]);
+  });
+}
+
+template <class Number>
+void store(const Tensor& tensor, std::int64_t index, Number value) {
+  if (tensor.element() == BP_BOOL) value = value != 0 ? 1 : 0;
+  visit_element(tensor.element(), [&]<class T>(T) {
+    reinterpret_cast<T*>(tensor.data())[index] = convert<T>(value);
+  });
+}
+
+template <class Number>
+std::vector<Number> load_all(const Tensor& tensor) {
+  std::vector<Number> values(static_cast<std::size_t>(tensor.count()));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = load<Number>(tensor, static_cast<std::int64_t>(i));
+  }
+  return values;
+}
+
+}  // namespace
+
+std::int64_t checked_count(Ints shape) {
+  constexpr std::int64_t limit = std::int64_t{1} << 48;
+  // Zeros are left out, so that strides cannot overflow either.
+  std::int64_t bound = 1;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) fail(BP_INVALID_ARGUMENT, "the shape ", to_string(shape), " is negative");
+    if (extent > limit / bound) {
+      fail(BP_INVALID_ARGUMENT, "the shape ", to_string(shape), " has more than 2^48 elements");
+    }
+    bound *= std::max<std::int64_t>(extent, 1);
+  }
+  return product(shape);
+}
+
+Tensor::Tensor(const TensorType& type) : type_(type) {
+  checked_count(type.shape);
+  data_.reset(static_cast<std::byte*>(::operator new(type.bytes(), cache_line)),
+              [](std::byte* data) { ::operator delete(data, cache_line); });
+}
+
+Tensor::Tensor(const TensorType& type, const void* data) : Tensor(type) {
+  if (bytes() > 0) std::memcpy(data_.get(), data, bytes());
+}
+
+Tensor Tensor::of_integers(const Shape& shape, Ints values) {
+  return {{BP_I64, shape}, values.data()};
+}
+
+Tensor Tensor::without_data() const {
+  Tensor result;
+  result.type_ = type_;
+  return result;
+}
+
+Tensor Tensor::reshaped(const Shape& shape) const {
+  Tensor result = *this;
+  result.type_.shape = shape;
+  return result;
+}
+
+double Tensor::real(std::int64_t index) const { return load<double>(*this, index); }
+std::int64_t Tensor::integer(std::int64_t index) const { return load<std::int64_t>(*this, index); }
+void Tensor::set(std::int64_t index, double value) { store(*this, index, value); }
+void Tensor::set(std::int64_t index, std::int64_t value) { store(*this, index, value); }
+std::vector<std::int64_t> Tensor::integers() const { return load_all<std::int64_t>(*this); }
+std::vector<double> Tensor::reals() const { return load_all<double>(*this); }
+
+}  // namespace backplane::nn

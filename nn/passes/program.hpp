@@ -1,0 +1,37 @@
+#pragma once
+
+#include <backplane/host/operators.hpp>
+#include <vector>
+
+#include "onnx/network.hpp"
+
+namespace backplane::nn {
+
+/// What a constant of a graph stands for.
+struct Literal {
+  /// A session keeps large weights on its device alone, and then this has a type but no data.
+  Tensor tensor;
+  /// Its position among the network's weights, or BP_NONE if it was computed.
+  std::uint32_t weight = BP_NONE;
+};
+
+/// A graph, with what the builder does not keep. The graph itself declares no outputs yet, so that
+/// more can be added to it.
+struct Program {
+  Graph graph;
+  std::vector<Literal> constants;  ///< One for each of the graph's constants.
+  std::vector<Value> outputs;
+  /// The network's node behind each of the graph's. Nodes past its end have none.
+  std::vector<const Node*> origins;
+
+  /// The graph's input at that position.
+  Value input(std::size_t position) const;
+  Value constant(const Tensor& tensor, std::uint32_t weight = BP_NONE);
+  /// Gives every node that has no origin yet this one.
+  void credit(const Node* origin);
+  const Node* origin(std::uint32_t node) const {
+    return node < origins.size() ? origins[node] : nullptr;
+  }
+};
+
+}  // namespace backplane::nn

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "passes/program.hpp"
+
+namespace backplane::nn {
+
+/// An equal program that is cheaper to run: small constant expressions are folded, repeated ones
+/// are shared, and spelled-out GELU, layer norm, RMS norm and attention become composites. Inputs
+/// and outputs keep their order. Nodes and constants that no output needs may remain.
+Program simplify(const Program& program);
+
+}  // namespace backplane::nn
