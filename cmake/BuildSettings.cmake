@@ -12,6 +12,9 @@ if(PROJECT_IS_TOP_LEVEL)
       set(CMAKE_${language}_COMPILER_LAUNCHER ${BACKPLANE_CCACHE})
     endforeach()
   endif()
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # A parent project without a build type would otherwise get unoptimized kernels.
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-O2>)
 endif()
 
 set(CMAKE_C_STANDARD 99)

@@ -1,0 +1,61 @@
+# The install rules, in three components: runtime, development, and cuda for the CUDA plugin alone.
+
+include(CMakePackageConfigHelpers)
+
+set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/Backplane)
+set(generated ${PROJECT_BINARY_DIR}/package)
+
+set_target_properties(backplane PROPERTIES EXPORT_NAME core)
+foreach(name abi headers nn helper cli)
+  if(TARGET backplane_${name})
+    set_target_properties(backplane_${name} PROPERTIES EXPORT_NAME ${name})
+  endif()
+endforeach()
+
+install(TARGETS backplane_abi backplane_headers ${backplane_libraries} backplane_cli
+  EXPORT BackplaneTargets
+  RUNTIME COMPONENT runtime
+  LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET backplane_helper)
+  cmake_path(SET helper_destination NORMALIZE ${CMAKE_INSTALL_LIBDIR}/${backplane_helper_directory})
+  install(TARGETS backplane_helper EXPORT BackplaneTargets
+    DESTINATION ${helper_destination} COMPONENT runtime)
+endif()
+foreach(plugin IN LISTS backplane_plugins)
+  set(component runtime)
+  if(plugin MATCHES "^backplane_cuda")
+    set(component cuda)
+  endif()
+  install(TARGETS ${plugin} DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane COMPONENT ${component})
+endforeach()
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/backplane COMPONENT runtime)
+
+foreach(part abi core nn)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/include)
+    install(DIRECTORY ${part}/include/ TYPE INCLUDE COMPONENT development)
+  endif()
+endforeach()
+
+install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package_directory}
+        COMPONENT development)
+configure_package_config_file(cmake/BackplaneConfig.cmake.in ${generated}/BackplaneConfig.cmake
+  INSTALL_DESTINATION ${package_directory} PATH_VARS CMAKE_INSTALL_LIBDIR NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file(${generated}/BackplaneConfigVersion.cmake
+  COMPATIBILITY SameMajorVersion)
+install(FILES ${generated}/BackplaneConfig.cmake ${generated}/BackplaneConfigVersion.cmake
+              cmake/BackplaneBundle.cmake cmake/BackplanePlugin.cmake cmake/plugin_exports.map
+        DESTINATION ${package_directory} COMPONENT development)
+
+function(_backplane_install_pkg_config pc_name pc_library pc_requires pc_description)
+  set(directory ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+  file(RELATIVE_PATH pc_to_prefix ${directory} ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH pc_to_include ${directory} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/backplane.pc.in ${generated}/${pc_name}.pc @ONLY)
+  install(FILES ${generated}/${pc_name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
+          COMPONENT development)
+endfunction()
+
+_backplane_install_pkg_config(backplane backplane "" "${PROJECT_DESCRIPTION}")
+_backplane_install_pkg_config(backplane-nn backplane_nn "backplane = ${PROJECT_VERSION}"
+                              "Inference and training of ONNX models on Backplane")
