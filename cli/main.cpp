@@ -39,6 +39,7 @@ std::vector<Argument> shared_arguments(SharedOptions& shared, std::string& preci
       {"--threads", &shared.runtime.threads, "N", "CPU threads (default: the usable cores)"},
       {"--precision", &precision, "TYPE", "f32 (true float32, the default), tf32, f16 or bf16"},
       {"--tune", &shared.device_options.tune, "", "Time candidate kernels, and cache the choices"},
+      {"--isolate", &shared.device_options.isolated, "", "Run the plugin in a process of its own"},
   };
 }
 

@@ -51,13 +51,10 @@ function(backplane_bundle application)
     set(plugins ${available})
   endif()
 
-  set(libraries "")
-  foreach(library Backplane::core Backplane::nn)
-    if(TARGET ${library})
-      list(APPEND libraries ${library})
-      _backplane_install_program(${library} ${arg_LIBRARY_DESTINATION} ${arg_COMPONENT}
-                                 RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
-    endif()
+  set(libraries Backplane::core Backplane::nn)
+  foreach(library IN LISTS libraries)
+    _backplane_install_program(${library} ${arg_LIBRARY_DESTINATION} ${arg_COMPONENT}
+                               RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
   endforeach()
   _backplane_install_program(${helper} ${arg_LIBRARY_DESTINATION}/${helper_directory}
                              ${arg_COMPONENT})

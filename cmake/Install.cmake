@@ -6,14 +6,14 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/Backplane)
 set(generated ${PROJECT_BINARY_DIR}/package)
 
 set_target_properties(backplane PROPERTIES EXPORT_NAME core)
-foreach(name abi headers nn helper cli)
+foreach(name abi headers nn nn_headers helper cli)
   if(TARGET backplane_${name})
     set_target_properties(backplane_${name} PROPERTIES EXPORT_NAME ${name})
   endif()
 endforeach()
 
-install(TARGETS backplane_abi backplane_headers ${backplane_libraries} backplane_cli
-  EXPORT BackplaneTargets
+install(TARGETS backplane_abi backplane_headers backplane_nn_headers ${backplane_libraries}
+  backplane_cli EXPORT BackplaneTargets
   RUNTIME COMPONENT runtime
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -31,11 +31,7 @@ foreach(plugin IN LISTS backplane_plugins)
 endforeach()
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/backplane COMPONENT runtime)
 
-foreach(part abi core nn)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/include)
-    install(DIRECTORY ${part}/include/ TYPE INCLUDE COMPONENT development)
-  endif()
-endforeach()
+install(DIRECTORY abi/include/ core/include/ nn/include/ TYPE INCLUDE COMPONENT development)
 
 install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package_directory}
         COMPONENT development)

@@ -27,6 +27,8 @@ struct DeviceOptions {
   std::uint64_t memory_limit = 0;
   bool tune = false;
   std::string cache_directory = {};
+  bool isolated = false;
+  std::chrono::milliseconds deadline = {};
 };
 
 class Runtime : public Handle {
@@ -40,6 +42,9 @@ class Runtime : public Handle {
     bp_device_options plain{};
     plain.size = sizeof plain;
     if (options.tune) plain.flags |= BP_DEVICE_TUNE;
+    if (options.isolated) plain.flags |= BP_DEVICE_ISOLATED;
+    plain.deadline_ms =
+        static_cast<std::uint64_t>(std::max<std::int64_t>(options.deadline.count(), 0));
     plain.memory_limit = options.memory_limit;
     plain.cache_directory = or_null(options.cache_directory);
     return Device(detail::get<bp_device>(bp_device_open, handle(), or_null(request), &plain));
