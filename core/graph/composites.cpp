@@ -1,0 +1,143 @@
+#include "graph/composites.hpp"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "graph/expansion.hpp"
+
+namespace backplane::core::composites {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Term reduce(bp_op op, Term x, std::int64_t axis = -1) {
+  return x.apply(op, {{BP_ATTR_AXES, {axis}}});
+}
+
+Term root(Term x) { return x.apply(BP_OP_SQRT); }
+
+Term select(const Expansion& e, Term condition, Term a, Term b) {
+  return e.add(BP_OP_SELECT, {condition.id, a.id, b.id});
+}
+
+/// x, with `to` wherever it equals `from`.
+Term swapping(const Expansion& e, Term x, double from, double to) {
+  const Term matches = x.with(BP_OP_EQUAL, x.scalar(from));
+  return select(e, matches, x.scalar(to), x);
+}
+
+Term less_maximum(const Expansion& e) {
+  const Term x = e.wide(0);
+  return x - reduce(BP_OP_REDUCE_MAX, x, e.node.integer(BP_ATTR_AXIS));
+}
+
+void normalize(Expansion& e, Term x) {
+  Term y = x / root(reduce(BP_OP_REDUCE_MEAN, x * x) + e.node.real(BP_ATTR_EPSILON));
+  if (e.input_count() > 1) y = y * e.wide(1);
+  if (e.input_count() > 2) y = y + e.wide(2);
+  e.give(y);
+}
+
+Term decayed_gradient(const Expansion& e, Term p) {
+  const double decay = e.node.real(BP_ATTR_WEIGHT_DECAY);
+  const Term g = e.wide(1);
+  return decay == 0 ? g : g + p * decay;
+}
+
+Term moving_average(Term old, Term latest, double keep) {
+  const Term kept = old * keep;
+  return kept + latest * (1 - keep);
+}
+
+/// 1 - beta^step, without the cancellation that a beta near 1 would bring.
+Term bias_correction(Term step, double beta) {
+  return (step * std::log(beta)).apply(BP_OP_EXPM1).apply(BP_OP_NEG);
+}
+
+}  // namespace
+
+void gelu(Expansion& e) {
+  const Term x = e.wide(0);
+  e.give(x * (((x * (1 / std::numbers::sqrt2)).apply(BP_OP_ERF) + 1) * 0.5));
+}
+
+void gelu_tanh(Expansion& e) {
+  const Term x = e.wide(0);
+  const Term inner = (x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi);
+  e.give(x * ((inner.apply(BP_OP_TANH) + 1) * 0.5));
+}
+
+void softmax(Expansion& e) {
+  const Term powers = less_maximum(e).apply(BP_OP_EXP);
+  e.give(powers / reduce(BP_OP_REDUCE_SUM, powers, e.node.integer(BP_ATTR_AXIS)));
+}
+
+void log_softmax(Expansion& e) {
+  const Term x = less_maximum(e);
+  const Term total = reduce(BP_OP_REDUCE_SUM, x.apply(BP_OP_EXP), e.node.integer(BP_ATTR_AXIS));
+  e.give(x - total.apply(BP_OP_LOG));
+}
+
+void layer_norm(Expansion& e) {
+  const Term x = e.wide(0);
+  normalize(e, x - reduce(BP_OP_REDUCE_MEAN, x));
+}
+
+void rms_norm(Expansion& e) { normalize(e, e.wide(0)); }
+
+void attention(Expansion& e) {
+  const Term q = e.wide(0);
+  Term scores = q.with(BP_OP_MATMUL, e.wide(1), {{BP_ATTR_TRANSPOSE_B, {1}}});
+  scores = scores * e.node.real(BP_ATTR_SCALE);
+  if (e.input_count() > 3) scores = scores + e.wide(3);
+  if (e.node.flag(BP_ATTR_CAUSAL)) {
+    const Shape shape = scores.type().shape;
+    const Term query = e.add(BP_OP_IOTA, {}, {{BP_ATTR_SHAPE, {shape[2], 1}}});
+    const Term key = e.add(BP_OP_IOTA, {}, {{BP_ATTR_SHAPE, {shape[3]}}});
+    const Term seen = key.with(BP_OP_LESS_EQUAL, query);
+    scores = select(e, seen, scores, scores.scalar(-infinity));
+  }
+  const Term top = swapping(e, reduce(BP_OP_REDUCE_MAX, scores), -infinity, 0);
+  const Term powers = (scores - top).apply(BP_OP_EXP);
+  const Term weights = powers / swapping(e, reduce(BP_OP_REDUCE_SUM, powers), 0, 1);
+  e.give(weights.with(BP_OP_MATMUL, e.wide(2)));
+}
+
+void sgd_step(Expansion& e) {
+  const Term p = e.wide(0);
+  const Term g = decayed_gradient(e, p);
+  const Term velocity = e.wide(2) * e.node.real(BP_ATTR_MOMENTUM) + g;
+  e.give(p - e.wide(3) * velocity);
+  e.give(velocity);
+}
+
+void adamw_step(Expansion& e) {
+  const double beta1 = e.node.real(BP_ATTR_BETA1);
+  const double beta2 = e.node.real(BP_ATTR_BETA2);
+  const Term g = e.wide(1);
+  const Term m = moving_average(e.wide(2), g, beta1);
+  const Term v = moving_average(e.wide(3), g * g, beta2);
+  const Term rate = e.wide(4);
+  const Term step = e.wide(5);
+  const Term spread = root(v / bias_correction(step, beta2)) + e.node.real(BP_ATTR_EPSILON);
+  const Term change = m * (rate / bias_correction(step, beta1)) / spread;
+  e.give(e.wide(0) * (rate * -e.node.real(BP_ATTR_WEIGHT_DECAY) + 1) - change);
+  e.give(m);
+  e.give(v);
+}
+
+void adadelta_step(Expansion& e) {
+  const double rho = e.node.real(BP_ATTR_RHO);
+  const double epsilon = e.node.real(BP_ATTR_EPSILON);
+  const Term p = e.wide(0);
+  const Term g = decayed_gradient(e, p);
+  const Term v = moving_average(e.wide(2), g * g, rho);
+  const Term u = e.wide(3);
+  const Term d = g * root(u + epsilon) / root(v + epsilon);
+  e.give(p - e.wide(4) * d);
+  e.give(v);
+  e.give(moving_average(u, d * d, rho));
+}
+
+}  // namespace backplane::core::composites

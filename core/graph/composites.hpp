@@ -1,0 +1,22 @@
+// Each composite operator in terms of simpler ones, for plugins that decline it.
+#pragma once
+
+namespace backplane::core {
+
+class Expansion;
+
+namespace composites {
+
+void gelu(Expansion& e);
+void gelu_tanh(Expansion& e);
+void softmax(Expansion& e);
+void log_softmax(Expansion& e);
+void layer_norm(Expansion& e);
+void rms_norm(Expansion& e);
+void attention(Expansion& e);
+void sgd_step(Expansion& e);
+void adamw_step(Expansion& e);
+void adadelta_step(Expansion& e);
+
+}  // namespace composites
+}  // namespace backplane::core

@@ -1,0 +1,375 @@
+#include "graph/shape_rules.hpp"
+
+#include <cmath>
+
+namespace backplane::core {
+namespace {
+
+/// Small enough that no window's arithmetic overflows.
+constexpr std::int64_t most_window = INT32_MAX;
+
+void require(bool holds, const char* complaint) {
+  if (!holds) fail(BP_INVALID_ARGUMENT, complaint);
+}
+
+void require_shape(const Shape& found, const Shape& expected, const char* what) {
+  if (found != expected) {
+    fail(BP_INVALID_ARGUMENT, what, " has the shape ", found, ", but needs ", expected);
+  }
+}
+
+void require_one_element_type(const Draft& node) {
+  for (const TensorType& input : node.inputs) {
+    require(input.element == node.inputs[0].element, "the element types differ; cast one");
+  }
+}
+
+void require_indices(const TensorType& type) {
+  require(type.element == BP_I32 || type.element == BP_I64, "indices must be int32 or int64");
+}
+
+Shape broadcast_together(Ints a, Ints b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  Shape result(a);
+  for (std::size_t i = 0; i < b.size(); ++i) {
+    std::int64_t& extent = result[a.size() - b.size() + i];
+    if (extent == 1) extent = b[i];
+    if (b[i] != extent && b[i] != 1) {
+      fail(BP_INVALID_ARGUMENT, "the extents ", extent, " and ", b[i], " do not broadcast");
+    }
+  }
+  return result;
+}
+
+/// Checks that the elements STARTS + i * STRIDES, for each i of `part`, lie within `whole`.
+void check_lattice(Draft& node, const Shape& part, const Shape& whole, std::int64_t least_stride) {
+  require(part.size() == whole.size(), "'shape' needs the rank of the input");
+  const Shape& starts = node.list(BP_ATTR_STARTS, whole.size(), INT64_MIN, INT64_MAX);
+  node.list(BP_ATTR_STRIDES, whole.size(), least_stride, INT64_MAX);
+  Shape& strides = node[BP_ATTR_STRIDES].integers;
+  for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+    require(strides[axis] != 0, "a stride is 0");
+    if (part[axis] <= 1) strides[axis] = 1;  // Any stride would do, and a huge one could overflow.
+    if (part[axis] == 0) continue;
+    const std::int64_t start = starts[axis];
+    if (start < 0 || start >= whole[axis] ||
+        part[axis] - 1 > (strides[axis] > 0 ? whole[axis] - 1 - start : -start) / strides[axis]) {
+      fail(BP_INVALID_ARGUMENT, part[axis], " elements from ", start, " in steps of ",
+           strides[axis], " do not fit axis ", axis, ", whose extent is ", whole[axis]);
+    }
+  }
+}
+
+void check_element_indices(Draft& node) {
+  const TensorType& x = node.inputs[0];
+  const TensorType& indices = node.inputs[1];
+  require_indices(indices);
+  require(indices.rank() == x.rank(), "the indices need the rank of the data");
+  const std::size_t along = node.axis(x.rank());
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    require(axis == along || indices.shape[axis] <= x.shape[axis],
+            "the indices are larger than the data on another axis");
+  }
+}
+
+std::size_t spatial_rank(const Shape& x) {
+  require(x.size() >= 3 && x.size() <= 5, "the data needs one to three axes after [N, C]");
+  return x.size() - 2;
+}
+
+/// The shape that sliding a window over x gives, with the channels of x.
+Shape slide(Draft& node, const Shape& x, Ints window) {
+  const std::size_t rank = window.size();
+  const Shape& strides = node.list(BP_ATTR_STRIDES, rank, 1, most_window);
+  const Shape& pads = node.list(BP_ATTR_PADS, 2 * rank, 0, most_window);
+  const Shape& dilations = node.list(BP_ATTR_DILATIONS, rank, 1, most_window);
+  Shape y = x;
+  for (std::size_t i = 0; i < rank; ++i) {
+    require(window[i] >= 1 && window[i] <= most_window, "the window is empty or too large");
+    const std::int64_t reach = (window[i] - 1) * dilations[i] + 1;
+    const std::int64_t padded = x[2 + i] + pads[i] + pads[rank + i];
+    if (reach > padded) {
+      fail(BP_INVALID_ARGUMENT, "the window spans ", reach, " elements, but axis ", 2 + i,
+           " has only ", padded, " with its padding");
+    }
+    y[2 + i] = (padded - reach) / strides[i] + 1;
+  }
+  return y;
+}
+
+Shape convolved(Draft& node, const Shape& x, const Shape& w) {
+  require_one_element_type(node);
+  require(w.size() == 2 + spatial_rank(x), "the weights need the rank of the data");
+  const std::int64_t groups = node.integer(BP_ATTR_GROUPS, 1, most_window);
+  if (x[1] % groups != 0 || x[1] / groups != w[1] || w[0] % groups != 0) {
+    fail(BP_INVALID_ARGUMENT, "weights ", w, " in ", groups, " groups do not fit ", x[1],
+         " channels");
+  }
+  Shape y = slide(node, x, Ints(w).subspan(2));
+  y[1] = w[0];
+  return y;
+}
+
+Shape pooled(Draft& node, const Shape& x) {
+  return slide(node, x, node.list(BP_ATTR_WINDOW, spatial_rank(x), 1, most_window));
+}
+
+/// The inputs are the parameter, its gradient, the states and then scalars.
+void optimizer_step(Draft& node, std::size_t states) {
+  require_one_element_type(node);
+  for (std::size_t i = 1; i < node.inputs.size(); ++i) {
+    const bool scalar = i >= 2 + states;
+    require_shape(node.inputs[i].shape, scalar ? Shape() : node.inputs[0].shape,
+                  scalar ? "the rate or step" : "the gradient or a state");
+  }
+  for (std::size_t i = 0; i <= states; ++i) node.make(node.inputs[0]);
+}
+
+}  // namespace
+
+IntegerRange range_of(bp_element element) {
+  switch (element) {
+    case BP_BOOL: return {0, 1};
+    case BP_I8: return {INT8_MIN, INT8_MAX};
+    case BP_U8: return {0, UINT8_MAX};
+    case BP_I32: return {INT32_MIN, INT32_MAX};
+    default: return {INT64_MIN, INT64_MAX};
+  }
+}
+
+namespace rules {
+
+void unary(Draft& node) { node.make(node.inputs[0]); }
+
+void cast(Draft& node) { node.make(TensorType{node.element(), node.inputs[0].shape}); }
+
+void binary(Draft& node) {
+  require_one_element_type(node);
+  node.make(broadcast_together(node.inputs[0].shape, node.inputs[1].shape));
+}
+
+void comparison(Draft& node) {
+  binary(node);
+  node.outputs[0].element = BP_BOOL;
+}
+
+void select(Draft& node) {
+  const TensorType& a = node.inputs[1];
+  const TensorType& b = node.inputs[2];
+  require(a.element == b.element, "the two choices have different element types");
+  const Shape choices = broadcast_together(a.shape, b.shape);
+  node.make(TensorType{a.element, broadcast_together(node.inputs[0].shape, choices)});
+}
+
+void fill(Draft& node) {
+  const bp_element element = node.element();
+  Attribute& value = node[BP_ATTR_VALUE];
+  if (is_float(element)) {
+    if (!value.is_real) value = {BP_ATTR_VALUE, {}, true, static_cast<double>(value.integers[0])};
+  } else {
+    if (value.is_real) {
+      require(std::trunc(value.real) == value.real && value.real >= -0x1p63 && value.real < 0x1p63,
+              "'value' is no integer");
+      value = {BP_ATTR_VALUE, {static_cast<std::int64_t>(value.real)}};
+    }
+    node.integer(BP_ATTR_VALUE, range_of(element).lowest, range_of(element).highest);
+  }
+  node.make(TensorType{element, node.shape()});
+}
+
+void iota(Draft& node) {
+  node.axis(node.shape().size());
+  node.make(TensorType{BP_I64, node.shape()});
+}
+
+void random(Draft& node) {
+  require(node.inputs[0] == TensorType{BP_I64, {2}}, "the key must be int64[2]");
+  node.integer(BP_ATTR_STREAM, 0, UINT32_MAX);
+  require(product(node.shape()) <= std::int64_t{1} << 34, "a stream has only 2^34 values");
+  node.make(TensorType{BP_F32, node.shape()});
+}
+
+void reshape(Draft& node) {
+  if (product(node.shape()) != node.inputs[0].count()) {
+    fail(BP_INVALID_ARGUMENT, "the shape ", node.shape(), " has another number of elements");
+  }
+  node.make(node.shape());
+}
+
+void transpose(Draft& node) {
+  const Shape& x = node.inputs[0].shape;
+  Shape y = node.axes(x.size());
+  require(y.size() == x.size(), "'axes' must name each axis once");
+  for (std::int64_t& axis : y) axis = x[static_cast<std::size_t>(axis)];
+  node.make(y);
+}
+
+void broadcast(Draft& node) {
+  if (broadcast_together(node.inputs[0].shape, node.shape()) != node.shape()) {
+    fail(BP_INVALID_ARGUMENT, "the input does not broadcast to ", node.shape());
+  }
+  node.make(node.shape());
+}
+
+void slice(Draft& node) {
+  check_lattice(node, node.shape(), node.inputs[0].shape, INT64_MIN);
+  node.make(node.shape());
+}
+
+void concatenate(Draft& node) {
+  require_one_element_type(node);
+  Shape y = node.inputs[0].shape;
+  const std::size_t axis = node.axis(y.size());
+  for (const TensorType& part : node.inputs.subspan(1)) {
+    Shape others = part.shape;
+    others[axis] = y[axis];
+    require(others == y, "the inputs differ on another axis");
+    y[axis] += part.shape[axis];
+    check_shape(y);
+  }
+  node.make(y);
+}
+
+void pad(Draft& node) {
+  require_one_element_type(node);
+  require_shape(node.inputs[1].shape, {}, "the value");
+  check_lattice(node, node.inputs[0].shape, node.shape(), 1);
+  node.make(node.shape());
+}
+
+void gather(Draft& node) {
+  const Shape& x = node.inputs[0].shape;
+  require_indices(node.inputs[1]);
+  const std::size_t axis = node.axis(x.size());
+  Shape y(Ints(x).first(axis));
+  for (const std::int64_t extent : node.inputs[1].shape) y.push_back(extent);
+  for (const std::int64_t extent : Ints(x).subspan(axis + 1)) y.push_back(extent);
+  node.make(y);
+}
+
+void gather_elements(Draft& node) {
+  check_element_indices(node);
+  node.make(node.inputs[1].shape);
+}
+
+void scatter_elements(Draft& node) {
+  const TensorType& x = node.inputs[0];
+  check_element_indices(node);
+  require(node.inputs[2].element == x.element, "the updates need the data's element type");
+  require_shape(node.inputs[2].shape, node.inputs[1].shape, "the tensor of updates");
+  node.integer(BP_ATTR_COMBINE, BP_COMBINE_REPLACE,
+               x.element == BP_BOOL ? BP_COMBINE_REPLACE : BP_COMBINE_MIN);
+  node.make(x);
+}
+
+void reduce(Draft& node) {
+  Shape y = node.inputs[0].shape;
+  Shape& axes = node.axes(y.size());
+  Shape sorted;
+  for (std::int64_t axis = 0; axis < std::ssize(y); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) continue;
+    sorted.push_back(axis);
+    y[static_cast<std::size_t>(axis)] = 1;
+  }
+  axes = sorted;
+  node.make(y);
+}
+
+void along_axis(Draft& node) {
+  node.axis(node.inputs[0].rank());
+  node.make(node.inputs[0]);
+}
+
+void top_k(Draft& node) {
+  Shape y = node.inputs[0].shape;
+  std::int64_t& extent = y[node.axis(y.size())];
+  extent = node.integer(BP_ATTR_COUNT, 0, extent);
+  node.make(y);
+  node.make(TensorType{BP_I64, y});
+}
+
+void matmul(Draft& node) {
+  require_one_element_type(node);
+  Shape a = node.inputs[0].shape;
+  Shape b = node.inputs[1].shape;
+  require(a.size() >= 2 && b.size() >= 2, "each side needs at least two axes");
+  const std::size_t rows_a = a.size() - 2;
+  const std::size_t rows_b = b.size() - 2;
+  if (node[BP_ATTR_TRANSPOSE_A].integers[0] != 0) std::swap(a[rows_a], a[rows_a + 1]);
+  if (node[BP_ATTR_TRANSPOSE_B].integers[0] != 0) std::swap(b[rows_b], b[rows_b + 1]);
+  if (a.back() != b[rows_b]) {
+    fail(BP_INVALID_ARGUMENT, "the inner extents ", a.back(), " and ", b[rows_b], " differ");
+  }
+  Shape y = broadcast_together(Ints(a).first(rows_a), Ints(b).first(rows_b));
+  y.push_back(a[rows_a]);
+  y.push_back(b.back());
+  node.make(y);
+}
+
+void conv(Draft& node) {
+  const Shape y = convolved(node, node.inputs[0].shape, node.inputs[1].shape);
+  if (node.inputs.size() == 3) require_shape(node.inputs[2].shape, {y[1]}, "the bias");
+  node.make(y);
+}
+
+void conv_input_grad(Draft& node) {
+  require_shape(node.inputs[0].shape, convolved(node, node.shape(), node.inputs[1].shape), "dy");
+  node.make(node.shape());
+}
+
+void conv_weight_grad(Draft& node) {
+  require_shape(node.inputs[1].shape, convolved(node, node.inputs[0].shape, node.shape()), "dy");
+  node.make(node.shape());
+}
+
+void pool(Draft& node) { node.make(pooled(node, node.inputs[0].shape)); }
+
+void max_pool_index(Draft& node) {
+  node.make(TensorType{BP_I64, pooled(node, node.inputs[0].shape)});
+}
+
+void max_pool_grad(Draft& node) {
+  require_one_element_type(node);
+  require_shape(node.inputs[1].shape, pooled(node, node.inputs[0].shape), "dy");
+  node.make(node.inputs[0]);
+}
+
+void avg_pool_grad(Draft& node) {
+  require_shape(node.inputs[0].shape, pooled(node, node.shape()), "dy");
+  node.make(node.shape());
+}
+
+void norm(Draft& node) {
+  require_one_element_type(node);
+  const TensorType& x = node.inputs[0];
+  require(x.rank() >= 1, "a scalar has no axis to normalize");
+  for (const TensorType& vector : node.inputs.subspan(1)) {
+    require_shape(vector.shape, {x.shape.back()}, "the scale or bias");
+  }
+  node.make(x);
+}
+
+void attention(Draft& node) {
+  require_one_element_type(node);
+  for (const TensorType& input : node.inputs) require(input.rank() == 4, "inputs need four axes");
+  const Shape& q = node.inputs[0].shape;
+  const std::int64_t keys = node.inputs[1].shape[2];
+  const std::int64_t width = node.inputs[2].shape[3];
+  require_shape(node.inputs[1].shape, {q[0], q[1], keys, q[3]}, "k");
+  require_shape(node.inputs[2].shape, {q[0], q[1], keys, width}, "v");
+  const Shape scores{q[0], q[1], q[2], keys};
+  check_shape(scores);
+  if (node.inputs.size() == 4) {
+    require_shape(broadcast_together(node.inputs[3].shape, scores), scores, "the broadcast mask");
+  }
+  double& scale = node[BP_ATTR_SCALE].real;
+  if (std::isnan(scale)) scale = 1 / std::sqrt(std::max(static_cast<double>(q[3]), 1.0));
+  node.make(Shape{q[0], q[1], q[2], width});
+}
+
+void step_with_one_state(Draft& node) { optimizer_step(node, 1); }
+
+void step_with_two_states(Draft& node) { optimizer_step(node, 2); }
+
+}  // namespace rules
+}  // namespace backplane::core
