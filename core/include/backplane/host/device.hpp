@@ -77,6 +77,9 @@ class Device : public Handle {
   bool has(std::uint32_t feature) const { return (info().features & feature) == feature; }
   std::string passed_over() const { return detail::get_text(bp_device_get_passed_over, handle()); }
 
+  /// The same device with the same options, as a new one: the way on from BP_DEVICE_LOST.
+  Device reopen() const { return Device(detail::get<bp_device>(bp_device_reopen, handle())); }
+
   Queue create_queue() const { return Queue(detail::get<bp_queue>(bp_queue_create, handle())); }
   Queue create_queue_on_stream(void* stream) const {
     return Queue(detail::get<bp_queue>(bp_queue_create_on_stream, handle(), stream));

@@ -24,7 +24,7 @@ BP_API bp_status bp_object_create(bp_handle parent, const bp_object_kind* kind, 
 BP_API bp_status bp_object_enter(bp_handle handle, const bp_object_kind* kind, void** object);
 BP_API void bp_object_leave(bp_handle handle);
 
-/* Another handle to the object behind `handle`, to be released on its own. Not for buffers. */
+/* Another handle to the object behind `handle`, to be released on its own. */
 BP_API bp_status bp_duplicate(bp_handle handle, bp_handle* duplicate);
 
 /* A new handle to the runtime of any of its objects. */

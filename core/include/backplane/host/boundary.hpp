@@ -1,4 +1,5 @@
-// What every function of the C API does at its edge.
+// What every function of a C API does at its edge. Like object.h, it is for libraries built on the
+// core, and applications have no use for it.
 #pragma once
 
 #include <backplane/host/object.h>
@@ -53,7 +54,7 @@ Options read_sized(const Options* given) {
   std::memcpy(&options, given, std::min<std::size_t>(given->size, sizeof options));
   for (std::size_t i = sizeof options; i < given->size; ++i) {
     if (reinterpret_cast<const char*>(given)[i] != 0) {
-      fail(BP_UNSUPPORTED, "an option is set that Backplane " BACKPLANE_VERSION " does not know");
+      fail(BP_UNSUPPORTED, "an option is set that Backplane ", bp_version(), " does not know");
     }
   }
   return options;

@@ -1,0 +1,2 @@
+target_sources(backplane PRIVATE
+  builder_api.cpp device_api.cpp memory_api.cpp object_api.cpp plan_api.cpp runtime_api.cpp)

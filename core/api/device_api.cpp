@@ -1,0 +1,131 @@
+#include <backplane/host/boundary.hpp>
+#include <cstdlib>
+
+#include "runtime/handles.hpp"
+#include "runtime/process_hooks.hpp"
+#include "runtime/queue.hpp"
+
+using namespace backplane;
+using namespace backplane::core;
+
+namespace {
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string request_or_default(const char* request) {
+  const std::string text = request != nullptr ? request : environment("BACKPLANE_DEVICE");
+  return text.empty() ? "auto" : text;
+}
+
+std::string default_cache_directory() {
+  const std::string cache = environment("XDG_CACHE_HOME");
+  if (cache.starts_with('/')) return cache + "/backplane";
+  const std::string home = environment("HOME");
+  return home.empty() ? "" : home + "/.cache/backplane";
+}
+
+DeviceSettings read_settings(const bp_device_options* options) {
+  const bp_device_options given = read_sized(options);
+  if ((given.flags & ~(BP_DEVICE_TUNE | BP_DEVICE_ISOLATED)) != 0) {
+    fail(BP_UNSUPPORTED, "a device flag is set that Backplane ", bp_version(), " does not know");
+  }
+  return {given.flags, given.memory_limit,
+          given.cache_directory != nullptr ? given.cache_directory : default_cache_directory(),
+          given.deadline_ms};
+}
+
+bp_queue create_queue(bp_device device, std::optional<void*> stream) {
+  const auto opened = enter<Device>(device);
+  std::shared_ptr<Queue> queue = Queue::open(*opened, stream);
+  guard_exit();
+  return publish(std::move(queue));
+}
+
+}  // namespace
+
+bp_status bp_device_list(bp_runtime runtime, const char* request, bp_device_info* devices,
+                         uint32_t stride, uint32_t capacity, uint32_t* count) {
+  return guarded([&] {
+    required(count, "count") = 0;
+    required_array(devices, capacity, "devices");
+    const auto owner = enter<Runtime>(runtime);
+    const std::vector<UsableDevice> found = owner->loader().list(request_or_default(request));
+    for (std::size_t i = 0; i < std::min<std::size_t>(found.size(), capacity); ++i) {
+      write_sized(describe(found[i], owner->services()),
+                  reinterpret_cast<char*>(devices) + i * stride, stride);
+    }
+    *count = static_cast<std::uint32_t>(found.size());
+  });
+}
+
+bp_status bp_device_open(bp_runtime runtime, const char* request, const bp_device_options* options,
+                         bp_device* device) {
+  return guarded_create(device, [&] {
+    const auto owner = enter<Runtime>(runtime);
+    return publish(owner->open(request_or_default(request), read_settings(options)));
+  });
+}
+
+bp_status bp_device_reopen(bp_device device, bp_device* fresh) {
+  return guarded_create(fresh, [&] {
+    const auto old = enter<Device>(device);
+    std::shared_ptr<Device> opened = old->runtime().open(old->id(), old->settings());
+    opened->set_passed_over(old->passed_over());
+    return publish(std::move(opened));
+  });
+}
+
+bp_status bp_device_get_info(bp_device device, bp_device_info* info) {
+  return guarded([&] { write_sized(enter<Device>(device)->info(), info); });
+}
+
+bp_status bp_device_get_passed_over(bp_device device, char* text, size_t capacity, size_t* length) {
+  return guarded([&] { write_text(enter<Device>(device)->passed_over(), text, capacity, length); });
+}
+
+bp_status bp_device_get_memory(bp_device device, bp_memory_stats* stats) {
+  return guarded([&] { write_sized(enter<Device>(device)->memory(), stats); });
+}
+
+bp_status bp_device_trim(bp_device device) {
+  return guarded([&] { enter<Device>(device)->trim(); });
+}
+
+bp_status bp_queue_create(bp_device device, bp_queue* queue) {
+  return guarded_create(queue, [&] { return create_queue(device, std::nullopt); });
+}
+
+bp_status bp_queue_create_on_stream(bp_device device, void* stream, bp_queue* queue) {
+  return guarded_create(queue, [&] { return create_queue(device, stream); });
+}
+
+bp_status bp_queue_wait(bp_queue queue, bp_ticket ticket, uint64_t timeout_ns) {
+  bool over = false;
+  const bp_status status = guarded([&] { over = enter<Queue>(queue)->wait(ticket, timeout_ns); });
+  if (status != BP_OK || over) return status;
+  // Not thrown, since a host may poll in a loop.
+  bp_set_last_error("the work is not over yet");
+  return BP_TIMEOUT;
+}
+
+bp_status bp_queue_wait_for(bp_queue queue, bp_queue other, bp_ticket ticket) {
+  return guarded([&] {
+    const auto waiting = enter<Queue>(queue);
+    waiting->wait_for(*pin<Queue>(other), ticket);
+  });
+}
+
+bp_status bp_queue_cancel(bp_queue queue) {
+  return guarded([&] { enter<Queue>(queue)->cancel(); });
+}
+
+bp_status bp_queue_follow_stream(bp_queue queue, void* stream) {
+  return guarded([&] { enter<Queue>(queue)->follow_stream(stream); });
+}
+
+bp_status bp_queue_lead_stream(bp_queue queue, void* stream) {
+  return guarded([&] { enter<Queue>(queue)->lead_stream(stream); });
+}
