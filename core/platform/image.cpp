@@ -1,0 +1,107 @@
+#include "platform/image.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <atomic>
+
+#include "platform/library.hpp"
+
+namespace backplane::core {
+
+/// The linker knows a sealed copy by its descriptor's number. If a library cannot be unmapped, that
+/// number must never name another plugin, so the copy is kept, and serves the same file again.
+struct Image::Shared {
+  File file;
+  std::string name;  ///< The latest that was given to the linker.
+  FileIdentity source;
+  bool kept = false;
+  Shared* next = nullptr;
+
+  static inline std::atomic<Shared*> first_kept{nullptr};
+};
+
+namespace {
+
+/// Not by way of /proc/self, which a debugger or a symbolizer would take to mean itself.
+std::string name_of_descriptor(int descriptor) {
+  return concat(real_path("/proc/self"), "/fd/", descriptor);
+}
+
+File sealed_copy(const std::string& label, const File& source) {
+  // Writing past this limit would raise SIGXFSZ in the host.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < source.size()) {
+    fail(BP_FAILED, "the process may write no file larger than ", limit.rlim_cur, " bytes");
+  }
+  Descriptor copy(memfd_create(label.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!copy) fail(BP_FAILED, "memfd_create: ", last_system_error());
+  constexpr std::size_t chunk = 64U << 10U;
+  for (std::uint64_t done = 0; done < source.size();) {
+    const std::string bytes = source.read(done, chunk);
+    if (bytes.empty()) break;
+    const ssize_t written = write(copy.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail(BP_FAILED, "write: ", last_system_error());
+    if (written > 0) done += static_cast<std::uint64_t>(written);
+  }
+  if (fcntl(copy.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    fail(BP_FAILED, "sealing: ", last_system_error());
+  }
+  return File(std::move(copy));
+}
+
+}  // namespace
+
+std::shared_ptr<const Image> Image::seal(const std::string& path, const File& source) {
+  for (Shared* kept = Shared::first_kept; kept != nullptr; kept = kept->next) {
+    if (kept->source == source.identity()) {
+      return std::shared_ptr<const Image>(new Image(path, source.identity(), kept));
+    }
+  }
+  constexpr std::size_t longest_label = 200;
+  const std::string label(name_of(path).substr(0, longest_label));
+  auto image = std::make_shared<Image>(path, sealed_copy(label, source), false);
+  image->source_ = image->shared_->source = source.identity();
+  return image;
+}
+
+Image::Image(std::string path, const FileIdentity& source, Shared* shared)
+    : path_(std::move(path)),
+      source_(source),
+      in_place_(false),
+      shared_(shared),
+      file_(&shared->file) {}
+
+Image::Image(std::string path, File file, bool in_place)
+    : path_(std::move(path)), source_(file.identity()), in_place_(in_place) {
+  shared_ = new Shared{std::move(file), "", source_};
+  file_ = &shared_->file;
+}
+
+Image::~Image() {
+  if (shared_->kept) return;
+  if (shared_->name.empty() || !is_loaded(shared_->name.c_str())) {
+    delete shared_;
+    return;
+  }
+  shared_->kept = true;
+  shared_->next = Shared::first_kept;
+  while (!Shared::first_kept.compare_exchange_weak(shared_->next, shared_)) {
+  }
+}
+
+bool Image::intact() const { return !in_place_ || identify(path_) == source_; }
+
+std::string Image::load_name() const {
+  if (shared_->kept) return shared_->name;
+  // A forked child has a name of its own for the descriptor.
+  if (!in_place_) return shared_->name = name_of_descriptor(file_->descriptor());
+  if (!is_loaded(path_.c_str())) return path_;
+  // The linker would hand back whatever it once loaded from this path, though another file may have
+  // been renamed over it since. So spell the path in a way that is particular to this inode.
+  std::string name = directory_of(path_) + "/";
+  for (std::uint64_t bits = source_.inode; bits != 0; bits >>= 1U) name += bits & 1U ? "./" : "/";
+  return name.append(name_of(path_));
+}
+
+}  // namespace backplane::core

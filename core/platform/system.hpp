@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace backplane::core {
+
+/// Empty if it is not set, or if the process runs with raised privileges.
+std::string environment(const char* name);
+
+/// The pieces that are not empty.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+
+/// As LibraryFile spells it.
+const char* this_architecture();
+/// Such as "Linux 6.1.0".
+std::string operating_system();
+/// Such as "2.36".
+std::string c_library_version();
+
+}  // namespace backplane::core

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "probe/machine.hpp"
+
+namespace backplane::core {
+
+inline constexpr const char* driver_soname = "libcuda.so.1";
+
+/// Initializes the driver in this process for good, after which a forked child cannot use it.
+Driver probe_driver(const std::string& path);
+
+}  // namespace backplane::core

@@ -1,0 +1,78 @@
+// Facts about a machine, as plain data. They come from the probes, or from another machine's report.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "probe/version.hpp"
+
+namespace backplane::core {
+
+struct Cpu {
+  std::string model;
+  std::uint32_t cores = 0;
+  std::vector<std::string> features;  ///< Usable, under the names of cpu_note.h.
+  std::vector<std::string> disabled;  ///< The CPU has them, but the system does not allow them.
+};
+
+/// How a driver or a vendor library answered its probe.
+enum class Condition : std::uint8_t {
+  usable,
+  missing,
+  broken,  ///< It does not load, or it reports an error that has no condition of its own.
+  crashed,
+  hung,
+  stub,
+  no_gpu,
+  kernel_mismatch,
+  compat_unsupported,
+  incomplete,  ///< One of cuDNN's parts is missing.
+  mixed        ///< One of cuDNN's parts belongs to another installation.
+};
+
+inline constexpr std::array<std::string_view, 11> condition_names = {
+    "usable", "missing",         "broken",             "crashed",    "hung", "stub",
+    "no_gpu", "kernel_mismatch", "compat_unsupported", "incomplete", "mixed"};
+
+/// What the probe of any library finds.
+struct Finding {
+  Condition condition = Condition::missing;
+  std::string path;
+  std::string detail;  ///< What is wrong, for people.
+  Version version;
+};
+
+struct Gpu {
+  std::string name;
+  Version capability;
+  std::uint64_t memory = 0;
+};
+
+/// Its version is the newest CUDA that it supports.
+struct Driver : Finding {
+  std::string release;  ///< The package's number, such as 580.65.06, where the file's name has it.
+  bool ptx_forced = false;  ///< CUDA_FORCE_PTX_JIT makes it ignore cubins.
+  std::vector<Gpu> gpus;
+};
+
+struct VendorLibrary : Finding {
+  std::string name;  ///< One of vendor_library_names.
+  Version cuda;      ///< The toolkit that it was built with.
+};
+
+/// In the order in which they must be loaded.
+inline constexpr std::array<std::string_view, 4> vendor_library_names = {"cudart", "cublasLt",
+                                                                         "cublas", "cudnn"};
+
+struct Machine {
+  std::string architecture;
+  std::string system;
+  Version c_library;
+  Cpu cpu;
+  Driver driver;
+  std::vector<VendorLibrary> libraries;
+};
+
+}  // namespace backplane::core

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "probe/machine.hpp"
+
+namespace backplane::core {
+
+/// Such as "libcudnn.so.9".
+std::string soname_of(std::string_view name, const Version& version);
+
+/// Loads a library for the life of the process, and gives its file. Throws LinkError.
+std::string open_for_good(const std::string& path_or_soname);
+
+/// Loads the library likewise, and asks for its versions. No GPU is touched.
+VendorLibrary probe_vendor_library(std::string_view name, const std::string& path);
+
+/// The directories that may hold vendor libraries under `root`, which is a plain directory, a
+/// Python site-packages, a virtual environment, a conda prefix or a CUDA toolkit.
+std::vector<std::string> vendor_directories(const std::string& root);
+
+/// The roots that the environment points to.
+std::vector<std::string> environment_roots();
+
+}  // namespace backplane::core
