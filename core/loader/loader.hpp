@@ -11,7 +11,9 @@
 
 namespace backplane::core {
 
+class Scan;
 class Services;
+struct Launch;
 
 /// What the host asked for. The loader applies the environment and the defaults to what is unset.
 struct LoaderOptions {
@@ -20,6 +22,7 @@ struct LoaderOptions {
   bool skip_trials = false;
   bool load_in_place = false;
   std::chrono::milliseconds trial_timeout{};
+  std::string helper = {};  ///< By default, the program beside the core library.
 };
 
 /// One device of a plugin that passed vetting.
@@ -31,11 +34,15 @@ struct UsableDevice {
 };
 
 /// Takes plugin files through discover, read, probe, judge, trial and load, lazily. Any thread may
-/// call it. A request is "auto", a family or a plugin's name, with an optional ":index".
+/// call it. A request is "auto", a family or a plugin's name, with an optional ":index"; an empty
+/// one means BACKPLANE_DEVICE, else "auto".
 class Loader {
  public:
   /// Opens one device, or throws, which moves the loader on to the next.
   using Opener = std::function<void(const std::shared_ptr<Plugin>&, const UsableDevice&)>;
+  /// Stands in for the load step, to start a vetted plugin in another process (see load.hpp). It is
+  /// called for each device that is offered, and the loader does not keep its result.
+  using Starter = std::function<std::shared_ptr<Plugin>(const Launch&)>;
 
   Loader(LoaderOptions options, std::shared_ptr<Services> services);
   /// Calls unload_all.
@@ -46,8 +53,10 @@ class Loader {
 
   /// Offers the devices that match to `opener`, best first, until it takes one. Gives the reasons
   /// for which the better ones were passed over. Throws BP_NO_DEVICE, with every reason, if none.
-  std::string open(std::string_view request, const Opener& opener);
+  std::string open(std::string_view request, const Opener& opener, const Starter& starter = {});
 
+  /// What is known of the plugin paths, which are read if they have not been.
+  std::shared_ptr<Scan> scan();
   void rescan();
 
   /// Stops and unloads the plugin of that name. False, with nothing done, if anything else holds

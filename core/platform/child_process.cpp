@@ -58,7 +58,8 @@ pid_t spawn(const std::string& program, const std::string& mode,
   const char* words[] = {program.c_str(), mode.c_str(), BACKPLANE_VERSION, host.c_str(), nullptr};
   pid_t child = 0;
   if (error == 0) {
-    error = posix_spawn(&child, words[0], &actions, &attributes, const_cast<char**>(words), environ);
+    error =
+        posix_spawn(&child, words[0], &actions, &attributes, const_cast<char**>(words), environ);
   }
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);

@@ -47,6 +47,7 @@ File sealed_copy(const std::string& label, const File& source) {
   if (fcntl(copy.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     fail(BP_FAILED, "sealing: ", last_system_error());
   }
+  if (!is_file(name_of_descriptor(copy.get()))) fail(BP_FAILED, "/proc is not mounted");
   return File(std::move(copy));
 }
 

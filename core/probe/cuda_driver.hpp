@@ -4,8 +4,6 @@
 
 namespace backplane::core {
 
-inline constexpr const char* driver_soname = "libcuda.so.1";
-
 /// Initializes the driver in this process for good, after which a forked child cannot use it.
 Driver probe_driver(const std::string& path);
 

@@ -1,4 +1,5 @@
-// Facts about a machine, as plain data. They come from the probes, or from another machine's report.
+// Facts about a machine, as plain data. They come from the probes, or from another machine's
+// report.
 #pragma once
 
 #include <array>
@@ -32,9 +33,17 @@ enum class Condition : std::uint8_t {
   mixed        ///< One of cuDNN's parts belongs to another installation.
 };
 
-inline constexpr std::array<std::string_view, 11> condition_names = {
-    "usable", "missing",         "broken",             "crashed",    "hung", "stub",
-    "no_gpu", "kernel_mismatch", "compat_unsupported", "incomplete", "mixed"};
+inline constexpr std::array<std::string_view, 11> condition_names = {"usable",
+                                                                     "missing",
+                                                                     "broken",
+                                                                     "crashed",
+                                                                     "hung",
+                                                                     "stub",
+                                                                     "no_gpu",
+                                                                     "kernel_mismatch",
+                                                                     "compat_unsupported",
+                                                                     "incomplete",
+                                                                     "mixed"};
 
 /// What the probe of any library finds.
 struct Finding {
@@ -49,6 +58,8 @@ struct Gpu {
   Version capability;
   std::uint64_t memory = 0;
 };
+
+inline constexpr const char* driver_soname = "libcuda.so.1";
 
 /// Its version is the newest CUDA that it supports.
 struct Driver : Finding {

@@ -164,6 +164,23 @@ void read_versions(const Library& library, VendorLibrary& found) {
   }
 }
 
+template <class Questions>
+VendorLibrary examine(std::string_view name, const std::string& path, Questions&& ask) {
+  const Library library(path, Library::Stay::for_good);
+  const FloatModeKeeper keeper;
+  VendorLibrary found;
+  found.name = name;
+  found.path = path;
+  found.condition = Condition::usable;
+  try {
+    ask(library, found);
+  } catch (const Error& error) {
+    found.condition = Condition::broken;
+    found.detail = error.what();
+  }
+  return found;
+}
+
 std::vector<std::string> entries_of(const std::string& directory) {
   return list_directory(directory).value_or(std::vector<std::string>());
 }
@@ -183,22 +200,16 @@ std::string open_for_good(const std::string& path_or_soname) {
 }
 
 VendorLibrary probe_vendor_library(std::string_view name, const std::string& path) {
-  const Library library(path, Library::Stay::for_good);
-  const FloatModeKeeper keeper;
-  VendorLibrary found;
-  found.name = name;
-  found.path = path;
-  found.condition = Condition::usable;
-  try {
+  return examine(name, path, [&](const Library& library, VendorLibrary& found) {
     const CudnnParts parts(path);
-    if (!parts.check(library, found)) return found;
+    if (!parts.check(library, found)) return;
     read_versions(library, found);
     parts.check_origins(found);
-  } catch (const Error& error) {
-    found.condition = Condition::broken;
-    found.detail = error.what();
-  }
-  return found;
+  });
+}
+
+VendorLibrary identify_vendor_library(std::string_view name, const std::string& path) {
+  return examine(name, path, read_versions);
 }
 
 std::vector<std::string> vendor_directories(const std::string& root) {

@@ -1,0 +1,3 @@
+target_sources(backplane_core PRIVATE
+  candidate.cpp discover.cpp helper.cpp json.cpp judge.cpp load.cpp loader.cpp manifest.cpp
+  probe.cpp reason.cpp request.cpp scan.cpp selection.cpp table.cpp trial.cpp)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "loader/reason.hpp"
+#include "platform/child_process.hpp"
+
+namespace backplane::core {
+
+/// The helper program's mode for probes and trials, and what it says first.
+inline constexpr const char* trial_mode = "trial";
+inline constexpr const char* greeting = "ready";
+
+/// Questions for the helper program. One process serves a plugin's probes and then its trial, so
+/// that the driver and the vendor libraries start only once. It is spawned at the first question.
+class Helper {
+ public:
+  /// Thrown when there is no answer. The process is gone, and the next question starts another.
+  struct Silence {
+    bool timed_out = false;
+    std::string what;  ///< Such as "was killed by SIGSEGV".
+    std::string output;
+
+    /// `during` is such as "while it was being loaded".
+    std::string describe(std::string_view during) const;
+  };
+
+  /// Without a program, the probes run in this process, and there are no trials.
+  Helper(std::string program, std::chrono::milliseconds timeout)
+      : program_(std::move(program)), timeout_(timeout) {}
+
+  bool in_process() const { return program_.empty(); }
+
+  /// Throws Silence, or a Refusal if the program itself does not run.
+  Message ask(const Message& question, int descriptor = -1);
+
+  /// Ends the process, with all that it has loaded.
+  void dismiss() { process_.reset(); }
+
+ private:
+  void start();
+  Message await(std::chrono::milliseconds timeout);
+
+  std::string program_;
+  std::chrono::milliseconds timeout_;
+  std::optional<ChildProcess> process_;
+};
+
+}  // namespace backplane::core

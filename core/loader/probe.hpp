@@ -1,0 +1,49 @@
+// Step 3: finding the CUDA stack that a plugin would get, and asking the helper about it.
+#pragma once
+
+#include "loader/candidate.hpp"
+#include "loader/helper.hpp"
+
+namespace backplane::core {
+
+Driver ask_about_driver(Helper& helper);
+
+/// For each library that the plugin needs, the file that this process has already, or nothing.
+std::vector<std::string> held_libraries(const CudaNeeds& cuda);
+
+/// Where vendor libraries are looked for. docs/loading.md gives the order.
+class LibrarySearch {
+ public:
+  /// The host's roots come before the environment's.
+  explicit LibrarySearch(const std::vector<std::string>& host_roots);
+
+  /// One finding for each library that the plugin needs: the first that fits, else the first that
+  /// is there. If all fit, the helper's process is left with just those loaded.
+  std::vector<VendorLibrary> choose(Helper& helper, const Candidate& candidate,
+                                    const std::vector<std::string>& held) const;
+
+  /// The libraries that lie with the plugin, and so would go with it to another machine.
+  static std::vector<VendorLibrary> bundled(Helper& helper, const Candidate& candidate);
+  static bool is_bundled(const Candidate& candidate, const VendorLibrary& library);
+
+  /// Adds each major version of each library that is installed but is not yet in `known`.
+  void survey(Helper& helper, std::vector<VendorLibrary>& known) const;
+
+ private:
+  struct Directory {
+    std::string path;
+    bool binding = false;  ///< A library there was put there on purpose, so it ends the search.
+  };
+
+  std::vector<Directory> directories_for(const Candidate* candidate) const;
+  /// Files, and last the bare soname, which stands for the system's copy.
+  static std::vector<std::string> places(const std::vector<Directory>& directories,
+                                         const std::string& soname);
+  static VendorLibrary other_major(Helper& helper, const std::vector<Directory>& directories,
+                                   const LibraryNeed& need);
+
+  std::vector<Directory> from_host_;
+  std::vector<Directory> from_environment_;
+};
+
+}  // namespace backplane::core
