@@ -1,6 +1,6 @@
 #include "loader/trial.hpp"
 
-#include <cstring>
+#include <cstdio>
 
 #include "probe/wire.hpp"
 #include "runtime/services.hpp"
@@ -20,13 +20,18 @@ Reason decode_refusal(const Message& answer, const std::string& during) {
   return {Code::trial_crashed, "a plugin that survives its trial", "a garbled answer " + during};
 }
 
+/// Two threads show whether the kernels can share work, without the cost of starting more. Warnings
+/// are printed, and so become part of the reason if the plugin then crashes.
+std::shared_ptr<Services> trial_services() {
+  const auto print = [](void*, bp_log_level, const char* text) { std::puts(text); };
+  return std::make_shared<Services>(Services::Options{2, print, nullptr, BP_LOG_WARNING});
+}
+
 Message run_stage(const Message& question, Channel& channel, std::optional<LoadedPlugin>& plugin) {
   Message answer{passed};
   const std::string& stage = question.at(0);
   if (stage == "load") {
-    // Two threads show whether the kernels can share work, without the cost of starting more.
-    plugin.emplace(LoadOrder::decode(question, channel.take_descriptor()),
-                   std::make_shared<Services>(Services::Options{.threads = 2}));
+    plugin.emplace(LoadOrder::decode(question, channel.take_descriptor()), trial_services());
   } else if (stage == "start") {
     plugin.value().start();
   } else if (stage == "list") {
