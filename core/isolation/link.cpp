@@ -41,7 +41,9 @@ Link::Link(const Launch& launch, std::shared_ptr<Services> services,
 void Link::begin_serving(bool accelerator) {
   deadline_ = host_deadline_;
   // Waking from sleep takes longer than a GPU's whole call may. A CPU's kernels need the core.
-  if (usable_cores() > 1) spin_ = accelerator ? Duration(20ms) : Duration(30us);
+  if (usable_cores() == 1) return;
+  spin_ = accelerator ? Duration(20ms) : Duration(30us);
+  call({Operation::spin, {static_cast<std::uint64_t>(std::min<Duration>(spin_, 2ms).count())}});
 }
 
 void Link::check() const {

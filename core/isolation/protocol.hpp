@@ -24,6 +24,7 @@ enum class Operation : std::uint64_t {
   stop,   ///< Closes the device too.
   map,    ///< (bytes) -> the address of the memory that was just sent over the channel
   unmap,  ///< (address, bytes)
+  spin,   ///< (nanoseconds) How long a thread polls for its next call before it sleeps.
   self_test,
   list_devices,
   open_device,  ///< (config) -> traits

@@ -1,0 +1,35 @@
+// Runs a plugin in a worker process, behind a proxy that speaks the plugin ABI. This header and
+// worker.hpp are all that the rest of the core knows of isolation.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "loader/plugin.hpp"
+#include "platform/channel.hpp"
+
+namespace backplane::core {
+class Services;
+}
+
+namespace backplane::core::isolation {
+
+/// The mode in which the helper program calls serve_host.
+constexpr const char* worker_mode = "serve";
+
+/// A vetted plugin, and what a worker needs to load it.
+struct Launch {
+  std::string name;
+  std::string family;
+  std::string helper;  ///< The helper program's path.
+  Message order;       ///< The worker's first message, for its PluginLoader.
+  int image;           ///< The descriptor that goes with it.
+};
+
+/// Starts a worker, and gives a plugin that stands for the one inside it. It opens one device, and
+/// closing that ends the worker. A deadline of zero is none.
+std::shared_ptr<Plugin> start_worker(const Launch& launch, std::shared_ptr<Services> services,
+                                     std::chrono::milliseconds deadline);
+
+}  // namespace backplane::core::isolation
