@@ -1,0 +1,28 @@
+set(fixtures ${PROJECT_BINARY_DIR}/tests/isolation)
+
+function(add_fragile_plugin name)
+  backplane_add_plugin(${name} VERSION 1.0.0 FAMILY fragile PRIORITY 1
+    SOURCES fragile_plugin.cpp ${ARGN} OUTPUT_DIRECTORY ${fixtures})
+  target_compile_definitions(backplane_${name} PRIVATE FRAGILE_RELU=${name}_relu)
+  target_compile_options(backplane_${name} PRIVATE -O0)
+endfunction()
+
+add_fragile_plugin(fragile relu_on_cpu.c)
+add_fragile_plugin(fragile_gpu relu_on_gpu.cpp)
+target_link_libraries(backplane_fragile_gpu PRIVATE ${CMAKE_DL_LIBS})
+
+# Two plugins that need different builds of one library, which cannot share a process.
+foreach(name fragile_old fragile_new)
+  add_library(${name}_vendor SHARED relu_on_cpu.c)
+  target_compile_definitions(${name}_vendor PRIVATE FRAGILE_RELU=${name}_relu)
+  set_target_properties(${name}_vendor PROPERTIES
+    OUTPUT_NAME fragile_vendor LIBRARY_OUTPUT_DIRECTORY ${fixtures}/${name})
+  add_fragile_plugin(${name})
+  target_link_libraries(backplane_${name} PRIVATE ${name}_vendor)
+endforeach()
+
+backplane_add_test(isolation_test
+  SOURCES fault_test.cpp gpu_test.cpp process_test.cpp transparency_test.cpp workers.cpp
+  LIBRARIES Backplane::nn
+  NEEDS backplane_helper backplane_cli ${backplane_plugins} backplane_fragile backplane_fragile_gpu
+        backplane_fragile_old backplane_fragile_new)

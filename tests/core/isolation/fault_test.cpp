@@ -1,0 +1,212 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <backplane/nn.hpp>
+#include <csignal>
+#include <filesystem>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "support/files.hpp"
+#include "workers.hpp"
+
+namespace backplane::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::AnyOf;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::StartsWith;
+
+auto lost_because(const char* cause) {
+  return AllOf(StartsWith("BP_DEVICE_LOST"), HasSubstr(cause));
+}
+
+struct Case {
+  const char* name;
+  Fault fault;
+  const char* cause;
+  std::chrono::milliseconds deadline = {};
+};
+
+class IsolatedFault : public ::testing::TestWithParam<Case> {};
+
+TEST_P(IsolatedFault, LosesTheDeviceWithItsCauseAndAFreshWorkerServes) {
+  const Runtime runtime(fragile_runtime());
+  const Relu relu(runtime.open("fragile:0", isolated(GetParam().deadline)));
+  relu.verify();
+
+  const auto lost = lost_because(GetParam().cause);
+  EXPECT_THAT(error_of([&] { relu({trigger(GetParam().fault), 0, 0}); }), lost);
+  EXPECT_THAT(children_of(getpid()), IsEmpty());
+  EXPECT_THAT(error_of([&] { relu.verify(); }), lost);
+  EXPECT_THAT(error_of([&] { relu.device.allocate(64); }), lost);
+
+  Relu(relu.device.reopen()).verify();
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Each, IsolatedFault,
+    ::testing::Values(Case{"Segfault", Fault::segfault, "SIGSEGV"},
+                      Case{"Abort", Fault::abort, "the vendor's last words"},
+                      Case{"Exit", Fault::exit, "exited with status 0"},
+                      Case{"Hang", Fault::hang, "deadline of 1000 ms", 1s},
+                      Case{"HangInQueue", Fault::hang_in_queue, "deadline of 1000 ms", 1s},
+                      Case{"StickyError", Fault::sticky_error, "an illegal address"},
+                      Case{"Babble", Fault::babble, "makes no sense"}),
+    [](const auto& each) { return each.param.name; });
+
+TEST(IsolatedDevice, HoldsAPollingHostToTheDeadlineToo) {
+  const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated(1s)));
+  const bp_ticket ticket = relu.start({trigger(Fault::hang_in_queue), 0, 0});
+  EXPECT_FALSE(relu.queue.wait(ticket, 1ms));
+  const auto poll = [&] { eventually([&] { return relu.queue.wait(ticket, 0ms); }); };
+  EXPECT_THAT(error_of(poll), lost_because("deadline"));
+}
+
+TEST(IsolatedDevice, StaysUsableAfterAnOrdinaryError) {
+  const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated()));
+  const std::string error = error_of([&] { relu({trigger(Fault::late_error), 0, 0}); });
+  EXPECT_THAT(error, AllOf(StartsWith("BP_INVALID_ARGUMENT"), HasSubstr("the queued work failed")));
+  relu.verify();
+}
+
+TEST(IsolatedDevice, WakesEveryCallerWhenItsWorkerDies) {
+  const Runtime runtime(fragile_runtime());
+  const Device device = runtime.open("fragile:0", isolated());
+  const pid_t worker = worker_of(getpid());
+  Graph graph;
+  graph.output(relu(graph.input({BP_F32, {1}})));
+  const auto hang = [&] {
+    const Queue queue = device.create_queue();
+    const Buffer x = device.allocate(4);
+    queue.write(x, Floats{trigger(Fault::hang)});
+    queue.prepare(graph).run({x}, {device.allocate(4)});
+  };
+  std::future<std::string> callers[6];
+  for (auto& caller : callers) caller = std::async(std::launch::async, error_of, hang);
+  std::this_thread::sleep_for(100ms);
+  kill(worker, SIGKILL);
+  for (auto& caller : callers) EXPECT_THAT(caller.get(), lost_because("SIGKILL"));
+}
+
+TEST(IsolatedDevice, TurnsGarbageInSharedMemoryIntoErrorsAtWorst) {
+  const Runtime runtime(fragile_runtime());
+  for (int seed = 0; seed < 40; ++seed) {
+    const Relu relu(runtime.open("fragile:0", isolated(2s)));
+    const auto use = [&] {
+      relu({trigger(Fault::scribble), static_cast<float>(seed), 0});
+      relu.verify();
+    };
+    EXPECT_THAT(error_of(use), AnyOf("no error", StartsWith("BP_DEVICE_LOST"))) << seed;
+  }
+}
+
+TEST(IsolatedDevice, KeepsLentMemoryReadableAfterItsWorkerDies) {
+  const Relu relu(Runtime(fragile_runtime()).open("cpu", isolated()));
+  relu.verify();
+  const Loan loan = relu.output.lend();
+  kill(worker_of(getpid()), SIGKILL);
+  EXPECT_TRUE(eventually([&] { return error_of([&] { relu.verify(); }) != "no error"; }));
+  EXPECT_EQ(loan.data<float>()[2], 3);
+}
+
+/// An ONNX model of one Relu.
+Model relu_model() {
+  const auto field = [](int number, const std::string& bytes) {
+    return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+  };
+  const std::string type = field(2, field(1, "\x08\x01" + field(2, field(1, "\x08\x03"))));
+  const std::string graph = field(1, field(1, "x") + field(2, "y") + field(4, "Relu")) +
+                            field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
+  const std::string model = "\x08\x08" + field(7, graph) + field(8, "\x10\x11");
+  return Model::parse(model.data(), model.size());
+}
+
+Floats run(const Session& session, const Floats& x) {
+  const std::vector<Result> results = session.run({Argument({3}, x)});
+  const Span<float> y = results[0].values<float>();
+  return {y.begin(), y.end()};
+}
+
+TEST(IsolatedSession, ReportsTheFailedCallAndServesTheNextIfAskedToRecover) {
+  const Runtime runtime(fragile_runtime());
+  const Session session(runtime.open("fragile:0", isolated()), relu_model(), {.recover = true});
+  for (const Fault fault : {Fault::segfault, Fault::sticky_error, Fault::exit}) {
+    EXPECT_THAT(error_of([&] { run(session, {trigger(fault), 0, 0}); }), lost_because("worker"));
+    EXPECT_EQ(run(session, {-1, 2, 3}), (Floats{0, 2, 3}));
+  }
+}
+
+TEST(IsolatedSession, StaysLostUnlessAskedToRecover) {
+  const Session session(Runtime(fragile_runtime()).open("fragile:0", isolated()), relu_model());
+  for (const float x : {trigger(Fault::segfault), 1.0F}) {
+    EXPECT_THAT(error_of([&] { run(session, {x, 0, 0}); }), lost_because("SIGSEGV"));
+  }
+}
+
+/// Makes every kind of call, and throws a logic_error if a result is wrong.
+void use_thoroughly(const Device& device, std::int64_t count, float offset) {
+  const std::uint64_t bytes = count * sizeof(float);
+  Floats x(count, offset);
+  Floats y(count);
+  Graph graph;
+  graph.output(graph.input({BP_F32, {count}}) + graph.constant({BP_F32, {count}}));
+  const Queue queue = device.create_queue();
+  const Plan plan = queue.prepare(graph, {device.constant({count}, Floats(count, 1))});
+  const Buffer middle = device.allocate(bytes);
+  plan.run({device.borrow(x.data(), bytes)}, {middle});
+  queue.wait(plan.run({middle}, {device.borrow(y.data(), bytes)}));
+  if (y != Floats(count, offset + 2) || queue.read<float>(middle) != Floats(count, offset + 1)) {
+    throw std::logic_error("a call succeeded with a wrong result");
+  }
+}
+
+struct Resources {
+  Resources() {
+    const auto entries = [](const char* directory) {
+      return std::distance(std::filesystem::directory_iterator(directory), {});
+    };
+    descriptors = entries("/proc/self/fd");
+    threads = entries("/proc/self/task");
+  }
+  bool operator==(const Resources&) const = default;
+
+  std::ptrdiff_t descriptors;
+  std::ptrdiff_t threads;
+};
+
+TEST(IsolatedDevice, SurvivesAThousandKillsAtRandomMoments) {
+  const Runtime runtime(fragile_runtime());
+  std::mt19937 random(9);
+  int finished = 0;
+  const auto kill_one = [&] {
+    const Device device = runtime.open("cpu", isolated());
+    const auto killer = std::async(std::launch::async,
+                                   [worker = worker_of(getpid()), delay = random() % 6000 * 1us] {
+                                     std::this_thread::sleep_for(delay);
+                                     kill(worker, SIGKILL);
+                                   });
+    std::mt19937 sizes(random());
+    return error_of([&] {
+      for (;; ++finished) {
+        use_thoroughly(device, 1 << sizes() % 17, static_cast<float>(finished % 1000));
+      }
+    });
+  };
+
+  kill_one();
+  std::this_thread::sleep_for(50ms);  // A thread that has been joined stays listed for a moment.
+  const Resources before;
+  for (int i = 0; i < 1000; ++i) ASSERT_THAT(kill_one(), lost_because("SIGKILL")) << i;
+  EXPECT_GT(finished, 0);
+  EXPECT_TRUE(eventually([&] { return Resources() == before; }));
+  EXPECT_THAT(children_of(getpid()), IsEmpty());
+  EXPECT_FALSE(has_mapped(getpid(), "backplane-shared"));
+}
+
+}  // namespace
+}  // namespace backplane::testing

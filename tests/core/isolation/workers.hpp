@@ -1,0 +1,49 @@
+// What the tests of isolated devices share.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <sys/types.h>
+
+#include <backplane/backplane.hpp>
+#include <functional>
+
+#include "fault.hpp"
+
+namespace backplane::testing {
+
+using Floats = std::vector<float>;
+
+/// Offers the fragile plugins and the shipped ones.
+RuntimeOptions fragile_runtime();
+DeviceOptions isolated(std::chrono::milliseconds deadline = {});
+
+/// A prepared RELU of three values.
+struct Relu {
+  explicit Relu(Device opened);
+
+  bp_ticket start(const Floats& x) const;
+  Floats operator()(const Floats& x) const;
+  /// Throws if the result is wrong.
+  void verify() const;
+
+  Device device;
+  Queue queue;
+  Buffer input;
+  Buffer output;
+  Plan plan;
+};
+
+/// The status and message that the body throws, as in "BP_FAILED: the cause", or "no error".
+std::string error_of(const std::function<void()>& body);
+
+/// Dead processes that nobody has collected count too.
+std::vector<pid_t> children_of(pid_t parent);
+/// The worker of a host that has exactly one.
+pid_t worker_of(pid_t host);
+bool is_running(pid_t process);
+/// Whether a file with `name` in its path is mapped into the process.
+bool has_mapped(pid_t process, const std::string& name);
+/// Waits up to 20 seconds.
+bool eventually(const std::function<bool()>& condition);
+
+}  // namespace backplane::testing
