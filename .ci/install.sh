@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# Tries each way of installing and linking Backplane, from outside the checkout. Run it from the
+# repository's root, after build/ is built.
+set -euo pipefail
+
+root=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+unset "${!BACKPLANE_@}" LD_LIBRARY_PATH
+
+packages=(ccache dpkg-dev file git pkgconf)
+dpkg -s "${packages[@]}" &>/dev/null || apt-get install -y -qq "${packages[@]}"
+
+step() { echo "== install: $*"; }
+fail() { echo "FAILED: $*" >&2; exit 1; }
+quietly() { "$@" &>"$work/log" || { cat "$work/log" >&2; fail "$@"; }; }
+prints() {
+  local wanted=$1 found
+  shift
+  found=$("$@") || fail "$@"
+  [[ $found == *"$wanted"* ]] || fail "$* printed '$found', without '$wanted'"
+}
+configure() { quietly cmake -G Ninja -S "$work/stranger" -B "$@"; }
+# Installs a bundle, moves it, and runs it with the build gone.
+try_bundle() {
+  quietly cmake --install "$1" --prefix "$work/unmoved" --component application
+  rm -rf "$1" "$work/a bundle"
+  mv "$work/unmoved" "$work/a bundle"
+  prints cpu_generic:0 "$work/a bundle/bin/cpp_host" cpu
+  prints own:0 "$work/a bundle/bin/cpp_host" own
+}
+
+cp -r tests/install "$work/stranger"
+cp tests/core/isolation/{fault.hpp,fragile_plugin.cpp,relu_on_cpu.c} "$work/stranger"
+cd "$work"
+
+step "a tree that can be moved"
+quietly cmake --install "$root/build" --prefix "$work/staged"
+prefix=$work/prefix
+mv staged "$prefix"
+lib=$(dirname "$(find "$prefix" -name libbackplane.so)")
+for name in backplane backplane_nn; do
+  prints "soname: [lib$name.so." readelf -d "$lib/lib$name.so"
+done
+if grep -rIlF -e "$root/" -e "$work/staged" "$prefix"; then fail "those files hold absolute paths"; fi
+prints '"cpu_generic"' "$prefix/bin/backplane" doctor --json
+
+step "each header alone, as C99 and as C++17"
+strict=(-fsyntax-only -Wall -Wextra -pedantic-errors -Werror "-I$prefix/include"
+  '-DBP_PLUGIN_NAME="n"' '-DBP_PLUGIN_VERSION="1"')
+compile_each() {
+  find "$prefix/include" -name "$1" -print0 |
+    xargs -0 -P "$(nproc)" -I{} "${@:2}" "${strict[@]}" -include {} "$work/declaration"
+}
+echo 'extern int something;' >declaration
+compile_each '*.h' cc -std=c99 -x c
+compile_each '*.h*' c++ -std=c++17 -x c++
+
+step "pkg-config"
+export PKG_CONFIG_PATH=$lib/pkgconfig
+read -ra flags <<<"$(pkg-config --cflags --libs backplane)"
+cc -std=c99 -Wl,--as-needed stranger/host.c "${flags[@]}" -o c_host
+read -ra flags <<<"$(pkg-config --cflags --libs backplane-nn)"
+c++ -std=c++17 -Wl,--as-needed stranger/host.cpp "${flags[@]}" -o cpp_host
+prints cpu_ env LD_LIBRARY_PATH="$lib" ./c_host cpu
+prints cpu_ env LD_LIBRARY_PATH="$lib" ./cpp_host cpu
+
+step "find_package, the plugin kit and bundles"
+configure c -DONLY_C=ON -DCMAKE_PREFIX_PATH="$prefix"
+quietly cmake --build c
+prints cpu_ c/c_host cpu
+quietly cmake --install c --prefix c_bundle
+configure cpp -DCMAKE_PREFIX_PATH="$prefix"
+quietly cmake --build cpp
+try_bundle cpp
+rm -rf "$prefix"
+prints cpu_ c_bundle/bin/c_host cpu
+prints own:0 "a bundle/bin/cpp_host" own
+
+step "the tarball and the Debian packages"
+(cd "$root/build" && quietly cpack -B "$work/packages")
+tar -xf packages/*.tar.gz
+prints '"cpu_generic"' backplane-*/bin/backplane doctor --json
+dpkg-deb -x packages/backplane_*.deb system
+dpkg-deb -x packages/backplane-dev_*.deb system
+configure debian -DONLY_C=ON -DCMAKE_PREFIX_PATH="$work/system/usr"
+quietly cmake --build debian
+prints cpu_ debian/c_host cpu
+[[ -z $(find system -name '*backplane_cuda*') ]] || fail "the CUDA plugin is in another package"
+if [[ -e $root/build/lib/backplane/libbackplane_cuda.so ]]; then
+  dpkg-deb -x packages/backplane-cuda_*.deb system
+  prints libbackplane_cuda.so system/usr/bin/backplane doctor --json
+  prints :0 debian/c_host auto
+fi
+
+step "FetchContent and add_subdirectory"
+mkdir repository
+git -C "$root" ls-files -z --cached --others --exclude-standard |
+  tar -C "$root" --null -T - --ignore-failed-read -cf - | tar -C repository -xf -
+git -C repository init -q -b main
+git -C repository add -A
+git -C repository -c user.name=ci -c user.email=ci@example.com commit -qm "A snapshot"
+export CCACHE_BASEDIR=$work
+from_source() {
+  configure embedded "$1" -DBACKPLANE_CUDA=OFF -DCMAKE_BUILD_TYPE=Unoptimized \
+    -DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+  [[ ! -e embedded/_deps/backplane-build/tests ]] || fail "Backplane's tests joined the project"
+  quietly cmake --build embedded --target cpp_host --parallel "$(nproc)"
+  prints cpu_generic:0 embedded/cpp_host cpu
+  try_bundle embedded
+}
+from_source -DREPOSITORY="file://$work/repository"
+# In FetchContent's place, so that nothing is compiled again.
+git clone -q repository embedded/_deps/backplane-src
+from_source -DSUBDIRECTORY="$work/embedded/_deps/backplane-src"
+
+step passed
