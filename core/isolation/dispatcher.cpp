@@ -1,6 +1,5 @@
 #include "isolation/dispatcher.hpp"
 
-#include <algorithm>
 #include <backplane/abi/error.hpp>
 #include <vector>
 
@@ -54,23 +53,11 @@ std::uint64_t Dispatcher::offers() const {
          bit(extensions.cancel, offers_cancel) | bit(extensions.profile, offers_profile);
 }
 
-bp_status Dispatcher::list_devices(bp_device_description* devices, std::uint32_t capacity,
-                                   std::uint64_t& count, bp_error* error) const {
-  std::fill_n(devices, capacity, bp_device_description{sizeof *devices, 0, 0, {}});
-  std::uint32_t found = 0;
-  const bp_status status = plugin_->table->list_devices(plugin_->instance, devices, sizeof *devices,
-                                                        capacity, &found, error);
-  count = found;
-  return status;
-}
-
 bp_status Dispatcher::open_device(const bp_device_config* config, std::uint64_t& traits,
                                   bp_error* error) {
-  std::vector<bp_device_description> devices(config->index + 1);
-  std::uint64_t count = 0;
-  const bp_status status = list_devices(devices.data(), config->index + 1, count, error);
-  if (status != BP_OK) return status;
-  traits = devices.back().traits;
+  const std::vector<bp_device_description> devices = plugin_->list_devices();
+  if (config->index >= devices.size()) fail(BP_NO_DEVICE, "the plugin no longer lists this device");
+  traits = devices[config->index].traits;
   return plugin_->table->open_device(plugin_->instance, config, &device_, error);
 }
 
@@ -82,8 +69,6 @@ bp_status Dispatcher::call(const Request& request, std::uint64_t& result, bp_err
   const Argument c{request.arguments[2]};
 
   switch (request.operation) {
-    case Operation::self_test: return table.self_test(plugin_->instance, a, error);
-    case Operation::list_devices: return list_devices(a, b, result, error);
     case Operation::open_device: return open_device(a, result, error);
     case Operation::open_queue:
       return table.open_queue(device_, Created<bp_plugin_queue>{result}, error);

@@ -25,8 +25,6 @@ enum class Operation : std::uint64_t {
   map,    ///< (bytes) -> the address of the memory that was just sent over the channel
   unmap,  ///< (address, bytes)
   spin,   ///< (nanoseconds) How long a thread polls for its next call before it sleeps.
-  self_test,
-  list_devices,
   open_device,  ///< (config) -> traits
   open_queue,
   close_queue,

@@ -48,13 +48,10 @@ void destroy_on(bp_plugin_device* /*device*/, Handle* handle) {
   destroy(handle);
 }
 
-bp_status self_test(bp_plugin* plugin, std::uint32_t device, bp_error* error) {
-  return guarded(error, [&] { from_c(plugin).link().call({Operation::self_test, {device}}); });
-}
-
-bp_status list_devices(bp_plugin* plugin, bp_device_description* devices, std::uint32_t stride,
-                       std::uint32_t capacity, std::uint32_t* count, bp_error* error) {
-  return guarded(error, [&] { *count = from_c(plugin).list(devices, stride, capacity); });
+/// For what the loader does to a plugin, which it has done to the real one.
+template <class... Arguments>
+bp_status already_done(Arguments... /*arguments*/) {
+  return BP_UNSUPPORTED;
 }
 
 bp_status open_device(bp_plugin* plugin, const bp_device_config* config, bp_plugin_device** device,
@@ -163,10 +160,10 @@ constexpr bp_plugin_table table{
     .abi_minor = BP_ABI_MINOR,
     .name = "isolated",
     .version = BACKPLANE_VERSION,
-    .start = [](const bp_host_services*, bp_plugin**, bp_error*) -> bp_status { return BP_IN_USE; },
+    .start = already_done,
     .stop = [](bp_plugin*) {},
-    .self_test = self_test,
-    .list_devices = list_devices,
+    .self_test = already_done,
+    .list_devices = already_done,
     .open_device = open_device,
     .close_device = close_device,
     .open_queue = open_queue,

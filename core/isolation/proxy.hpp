@@ -4,28 +4,13 @@
 
 #include <chrono>
 #include <memory>
-#include <string>
 
-#include "loader/plugin.hpp"
-#include "platform/channel.hpp"
-
-namespace backplane::core {
-class Services;
-}
+#include "loader/load.hpp"
 
 namespace backplane::core::isolation {
 
 /// The mode in which the helper program calls serve_host.
 constexpr const char* worker_mode = "serve";
-
-/// A vetted plugin, and what a worker needs to load it.
-struct Launch {
-  std::string name;
-  std::string family;
-  std::string helper;  ///< The helper program's path.
-  Message order;       ///< The worker's first message, for its PluginLoader.
-  int image;           ///< The descriptor that goes with it.
-};
 
 /// Starts a worker, and gives a plugin that stands for the one inside it. It opens one device, and
 /// closing that ends the worker. A deadline of zero is none.

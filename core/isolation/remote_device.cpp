@@ -8,8 +8,6 @@
 namespace backplane::core::isolation {
 namespace {
 
-constexpr std::uint32_t most_devices = 256;
-
 constexpr bp_array bp_graph::* graph_arrays[] = {
     &bp_graph::tensors,  &bp_graph::nodes,     &bp_graph::attributes,
     &bp_graph::operands, &bp_graph::integers,  &bp_graph::reals,
@@ -40,22 +38,6 @@ RemoteDevice::RemoteDevice(const Launch& launch, std::shared_ptr<Services> servi
   bp_log_level level = BP_LOG_DEBUG;
   while (level != 0 && !services->logs(level)) --level;
   offers_ = link_.call({Operation::start, {services->table().threads, level}});
-}
-
-std::uint32_t RemoteDevice::list(bp_device_description* devices, std::uint32_t stride,
-                                 std::uint32_t capacity) {
-  const Block block = heap_.allocate(most_devices * sizeof *devices);
-  const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-      link_.call({Operation::list_devices, {block.remote, most_devices}}), most_devices));
-  for (std::uint32_t i = 0; i < std::min(count, capacity); ++i) {
-    const bp_device_description& found = block.as<bp_device_description>()[i];
-    bp_device_description& device = item(devices, stride, i);
-    // The worker serves one process.
-    device.traits = found.traits & BP_TRAIT_HOST_MEMORY;
-    device.memory = found.memory;
-    take_text(found.name, device.name);
-  }
-  return count;
 }
 
 void RemoteDevice::open(const bp_device_config& config) {

@@ -54,7 +54,6 @@ class RemoteDevice {
   Link& link() { return link_; }
   SharedHeap& heap() { return heap_; }
 
-  std::uint32_t list(bp_device_description* devices, std::uint32_t stride, std::uint32_t capacity);
   void open(const bp_device_config& config);
 
   std::unique_ptr<RemoteBuffer> allocate(std::uint64_t bytes);

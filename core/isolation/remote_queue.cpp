@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 namespace backplane::core::isolation {
 namespace {
@@ -206,7 +205,11 @@ bool RemoteQueue::wait(bp_ticket ticket, std::uint64_t timeout_ns) {
 void RemoteQueue::check_progress(bp_ticket ticket) {
   const auto now = std::chrono::steady_clock::now();
   const std::lock_guard lock(polled_mutex_);
-  if (std::exchange(polled_, ticket) != ticket) polled_since_ = now;
+  // An earlier ticket that has not passed says that the polled one has not either.
+  if (ticket > polled_) {
+    polled_ = ticket;
+    polled_since_ = now;
+  }
   if (now - polled_since_ > link().deadline()) link().lose_to_deadline();
 }
 

@@ -19,9 +19,8 @@ using namespace std::chrono_literals;
 
 class Worker {
  public:
-  Worker(Channel& channel, const PluginLoader& load)
+  explicit Worker(Channel& channel)
       : channel_(channel),
-        load_(load),
         board_(*reinterpret_cast<Switchboard*>(SharedMemory::map(
             Descriptor(ChildProcess::first_extra_descriptor), sizeof(Switchboard)))),
         order_(receive()),
@@ -89,7 +88,8 @@ class Worker {
 
   void start(std::uint32_t threads, bp_log_level level) {
     auto services = std::make_shared<Services>(Services::Options{threads, send_log, this, level});
-    dispatcher_ = std::make_unique<Dispatcher>(load_(order_, std::move(image_), services));
+    const LoadOrder order = LoadOrder::decode(order_, std::move(image_));
+    dispatcher_ = std::make_unique<Dispatcher>(load(order, std::move(services)));
   }
 
   static void send_log(void* self, bp_log_level level, const char* text) {
@@ -102,7 +102,6 @@ class Worker {
   }
 
   Channel& channel_;
-  const PluginLoader& load_;
   Switchboard& board_;
   Message order_;
   Descriptor image_;
@@ -113,6 +112,6 @@ class Worker {
 
 }  // namespace
 
-void serve_host(Channel& channel, const PluginLoader& load) { Worker(channel, load).serve(0); }
+void serve_host(Channel& channel) { Worker(channel).serve(0); }
 
 }  // namespace backplane::core::isolation

@@ -3,6 +3,7 @@
 #include <array>
 #include <backplane/abi/error.hpp>
 
+#include "isolation/proxy.hpp"
 #include "runtime/device.hpp"
 #include "runtime/process_hooks.hpp"
 #include "runtime/slot.hpp"
@@ -48,10 +49,13 @@ std::shared_ptr<Device> Runtime::open(std::string_view request, const DeviceSett
     guard_exit();
     device = std::make_shared<Device>(share(*this), plugin, which, settings);
   };
+  Loader::Starter starter;
   if ((settings.flags & BP_DEVICE_ISOLATED) != 0) {
-    fail(BP_UNSUPPORTED, "this build cannot isolate a device");
+    starter = [&](const Launch& launch) {
+      return isolation::start_worker(launch, services_, settings.deadline);
+    };
   }
-  std::string passed_over = loader_.open(request, opener);
+  std::string passed_over = loader_.open(request, opener, starter);
   device->set_passed_over(std::move(passed_over));
   return device;
 }
