@@ -22,6 +22,6 @@ backplane_add_library(backplane api/errors.cpp)
 add_library(Backplane::core ALIAS backplane)
 target_link_libraries(backplane PUBLIC backplane_headers PRIVATE backplane_core)
 
-foreach(part platform probe loader helper graph runtime api)
+foreach(part platform probe loader helper graph runtime isolation api)
   add_subdirectory(${part})
 endforeach()

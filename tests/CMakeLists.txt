@@ -31,6 +31,7 @@ function(backplane_add_test name)
 endfunction()
 
 add_subdirectory(core/graph)
+add_subdirectory(core/isolation)
 add_subdirectory(core/loader)
 add_subdirectory(core/runtime)
 add_subdirectory(check)

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <string_view>
 
+#include "isolation/proxy.hpp"
+#include "isolation/worker.hpp"
 #include "loader/trial.hpp"
 #include "platform/supervisor.hpp"
 
@@ -15,6 +17,7 @@ constexpr struct {
   void (*serve)(Channel& channel);
 } modes[] = {
     {trial_mode, serve_trials},
+    {isolation::worker_mode, isolation::serve_host},
 };
 
 void serve(std::string_view mode, std::string_view version, Channel& channel) {

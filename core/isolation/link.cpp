@@ -18,20 +18,20 @@ using Clock = std::chrono::steady_clock;
 constexpr Link::Duration time_to_start = 60s;
 constexpr Link::Duration time_to_stop = 10s;
 
-Link::Duration to_duration(std::chrono::milliseconds deadline) {
-  constexpr auto longest = std::chrono::floor<std::chrono::milliseconds>(Link::Duration::max());
-  return deadline <= 0ms || deadline >= longest ? Link::Duration::max() : deadline;
+Link::Duration to_duration(std::uint64_t deadline_ms) {
+  constexpr std::uint64_t longest = Link::Duration::max() / 1ms;
+  if (deadline_ms == 0 || deadline_ms >= longest) return Link::Duration::max();
+  return std::chrono::milliseconds(deadline_ms);
 }
 
 }  // namespace
 
-Link::Link(const Launch& launch, std::shared_ptr<Services> services,
-           std::chrono::milliseconds deadline)
+Link::Link(const Launch& launch, std::shared_ptr<Services> services, std::uint64_t deadline_ms)
     : services_(std::move(services)),
       name_(launch.name),
       generation_(fork_generation()),
-      host_deadline_(to_duration(deadline)),
-      deadline_(deadline > 0ms ? std::max(host_deadline_, time_to_start) : time_to_start),
+      host_deadline_(to_duration(deadline_ms)),
+      deadline_(deadline_ms != 0 ? std::max(host_deadline_, time_to_start) : time_to_start),
       shared_(sizeof(Switchboard)),
       board_(*reinterpret_cast<Switchboard*>(shared_.data())),
       process_(launch.helper, worker_mode, {shared_.take_descriptor().get()}) {

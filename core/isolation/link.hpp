@@ -29,8 +29,7 @@ class Link {
   using Duration = std::chrono::nanoseconds;
 
   /// A deadline of zero is none.
-  Link(const Launch& launch, std::shared_ptr<Services> services,
-       std::chrono::milliseconds deadline);
+  Link(const Launch& launch, std::shared_ptr<Services> services, std::uint64_t deadline_ms);
   ~Link() { close(); }
 
   /// Gives the call's result, or throws its error. The call may take `extra` beyond the deadline.
@@ -40,7 +39,8 @@ class Link {
   /// Maps the memory in the worker. These calls must not overlap.
   Remote share(SharedMemory& memory);
 
-  /// Starts the host's deadline, which loading a plugin and opening its device do not count against.
+  /// Starts the host's deadline, which loading a plugin and opening its device do not count
+  /// against.
   void begin_serving(bool accelerator);
   Duration deadline() const { return deadline_; }
 

@@ -20,11 +20,11 @@ using Remote = std::uint64_t;
 /// Each takes the arguments of the plugin function of its name, without the plugin or the device,
 /// and its result is that function's, unless it says otherwise.
 enum class Operation : std::uint64_t {
-  start,  ///< (threads, log level) -> Offer bits. Loads the plugin.
-  stop,   ///< Closes the device too.
-  map,    ///< (bytes) -> the address of the memory that was just sent over the channel
-  unmap,  ///< (address, bytes)
-  spin,   ///< (nanoseconds) How long a thread polls for its next call before it sleeps.
+  start,        ///< (threads, log level) -> Offer bits. Loads the plugin.
+  stop,         ///< Closes the device too.
+  map,          ///< (bytes) -> the address of the memory that was just sent over the channel
+  unmap,        ///< (address, bytes)
+  spin,         ///< (nanoseconds) How long a thread polls for its next call before it sleeps.
   open_device,  ///< (config) -> traits
   open_queue,
   close_queue,

@@ -181,10 +181,9 @@ constexpr bp_plugin_table table{
     .find_extension = [](bp_plugin*, const char*) -> const void* { return nullptr; }};
 
 struct Proxy : Plugin {
-  Proxy(const Launch& launch, std::shared_ptr<Services> services,
-        std::chrono::milliseconds deadline)
+  Proxy(const Launch& launch, std::shared_ptr<Services> services, std::uint64_t deadline_ms)
       : Plugin{launch.name, launch.family, &isolation::table, nullptr, {}},
-        device(launch, std::move(services), deadline) {
+        device(launch, std::move(services), deadline_ms) {
     instance = reinterpret_cast<bp_plugin*>(&device);
     if (device.offers(offers_host_memory)) extensions.host_memory = &host_memory;
     if (device.offers(offers_events)) extensions.events = &events;
@@ -199,8 +198,8 @@ struct Proxy : Plugin {
 }  // namespace
 
 std::shared_ptr<Plugin> start_worker(const Launch& launch, std::shared_ptr<Services> services,
-                                     std::chrono::milliseconds deadline) {
-  return std::make_shared<Proxy>(launch, std::move(services), deadline);
+                                     std::uint64_t deadline_ms) {
+  return std::make_shared<Proxy>(launch, std::move(services), deadline_ms);
 }
 
 }  // namespace backplane::core::isolation

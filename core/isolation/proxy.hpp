@@ -2,7 +2,7 @@
 // worker.hpp are all that the rest of the core knows of isolation.
 #pragma once
 
-#include <chrono>
+#include <cstdint>
 #include <memory>
 
 #include "loader/load.hpp"
@@ -15,6 +15,6 @@ constexpr const char* worker_mode = "serve";
 /// Starts a worker, and gives a plugin that stands for the one inside it. It opens one device, and
 /// closing that ends the worker. A deadline of zero is none.
 std::shared_ptr<Plugin> start_worker(const Launch& launch, std::shared_ptr<Services> services,
-                                     std::chrono::milliseconds deadline);
+                                     std::uint64_t deadline_ms);
 
 }  // namespace backplane::core::isolation

@@ -8,7 +8,7 @@
 namespace backplane::core::isolation {
 namespace {
 
-constexpr bp_array bp_graph::* graph_arrays[] = {
+constexpr bp_array bp_graph::*graph_arrays[] = {
     &bp_graph::tensors,  &bp_graph::nodes,     &bp_graph::attributes,
     &bp_graph::operands, &bp_graph::integers,  &bp_graph::reals,
     &bp_graph::inputs,   &bp_graph::constants, &bp_graph::outputs};
@@ -33,8 +33,8 @@ std::uint64_t bytes_of(const bp_tensor_type& type) {
 }
 
 RemoteDevice::RemoteDevice(const Launch& launch, std::shared_ptr<Services> services,
-                           std::chrono::milliseconds deadline)
-    : link_(launch, services, deadline), heap_(link_) {
+                           std::uint64_t deadline_ms)
+    : link_(launch, services, deadline_ms), heap_(link_) {
   bp_log_level level = BP_LOG_DEBUG;
   while (level != 0 && !services->logs(level)) --level;
   offers_ = link_.call({Operation::start, {services->table().threads, level}});

@@ -1,5 +1,5 @@
-// The host's stand-ins for a worker's objects. Each method keeps the contract of the plugin function
-// of its name, and reports failure by throwing.
+// The host's stand-ins for a worker's objects. Each method keeps the contract of the plugin
+// function of its name, and reports failure by throwing.
 #pragma once
 
 #include <memory>
@@ -47,8 +47,7 @@ using RemoteConstant = Held<Operation::release_constant>;
 /// A worker process: its plugin and the one device that it opens.
 class RemoteDevice {
  public:
-  RemoteDevice(const Launch& launch, std::shared_ptr<Services> services,
-               std::chrono::milliseconds deadline);
+  RemoteDevice(const Launch& launch, std::shared_ptr<Services> services, std::uint64_t deadline_ms);
 
   bool offers(Offer offer) const { return (offers_ & offer) != 0; }
   Link& link() { return link_; }

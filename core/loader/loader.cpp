@@ -72,9 +72,18 @@ struct Loader::State {
 
   std::shared_ptr<Plugin> start(const Manifest& manifest, const LoadOrder& order,
                                 const Starter& starter) {
-    if (!starter) return load_once(order);
-    return starter({manifest.name, manifest.family, options.helper, order.encode(),
-                    order.image->file().descriptor()});
+    if (starter) {
+      return starter({manifest.name, manifest.family, options.helper, order.encode(),
+                      order.image->file().descriptor()});
+    }
+    try {
+      return load_once(order);
+    } catch (const Refusal& refusal) {
+      if (options.skip_trials || refusal.reason.code != Code::symbol_missing) throw;
+      // It linked in its trial, so a library that this process already had is in the way.
+      refuse(Code::library_clash, "the libraries that it had in its trial",
+             "others of those names in this process: " + refusal.reason.found);
+    }
   }
 
   const LoaderOptions options;

@@ -1,2 +1,2 @@
 target_sources(backplane_core PRIVATE
-  channel.cpp child_process.cpp elf.cpp file.cpp image.cpp library.cpp system.cpp)
+  channel.cpp child_process.cpp elf.cpp file.cpp image.cpp library.cpp shared_memory.cpp system.cpp)

@@ -52,7 +52,7 @@ std::shared_ptr<Device> Runtime::open(std::string_view request, const DeviceSett
   Loader::Starter starter;
   if ((settings.flags & BP_DEVICE_ISOLATED) != 0) {
     starter = [&](const Launch& launch) {
-      return isolation::start_worker(launch, services_, settings.deadline);
+      return isolation::start_worker(launch, services_, settings.deadline_ms);
     };
   }
   std::string passed_over = loader_.open(request, opener, starter);

@@ -23,6 +23,6 @@ endforeach()
 
 backplane_add_test(isolation_test
   SOURCES fault_test.cpp gpu_test.cpp process_test.cpp transparency_test.cpp workers.cpp
-  LIBRARIES Backplane::nn
-  NEEDS backplane_helper backplane_cli ${backplane_plugins} backplane_fragile backplane_fragile_gpu
+  LIBRARIES Backplane::core
+  NEEDS backplane_helper ${backplane_plugins} backplane_fragile backplane_fragile_gpu
         backplane_fragile_old backplane_fragile_new)

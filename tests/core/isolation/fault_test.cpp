@@ -1,7 +1,5 @@
 #include <unistd.h>
 
-#include <algorithm>
-#include <backplane/nn.hpp>
 #include <csignal>
 #include <filesystem>
 #include <future>
@@ -20,10 +18,6 @@ using ::testing::AnyOf;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
-
-auto lost_because(const char* cause) {
-  return AllOf(StartsWith("BP_DEVICE_LOST"), HasSubstr(cause));
-}
 
 struct Case {
   const char* name;
@@ -112,40 +106,6 @@ TEST(IsolatedDevice, KeepsLentMemoryReadableAfterItsWorkerDies) {
   kill(worker_of(getpid()), SIGKILL);
   EXPECT_TRUE(eventually([&] { return error_of([&] { relu.verify(); }) != "no error"; }));
   EXPECT_EQ(loan.data<float>()[2], 3);
-}
-
-/// An ONNX model of one Relu.
-Model relu_model() {
-  const auto field = [](int number, const std::string& bytes) {
-    return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
-  };
-  const std::string type = field(2, field(1, "\x08\x01" + field(2, field(1, "\x08\x03"))));
-  const std::string graph = field(1, field(1, "x") + field(2, "y") + field(4, "Relu")) +
-                            field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
-  const std::string model = "\x08\x08" + field(7, graph) + field(8, "\x10\x11");
-  return Model::parse(model.data(), model.size());
-}
-
-Floats run(const Session& session, const Floats& x) {
-  const std::vector<Result> results = session.run({Argument({3}, x)});
-  const Span<float> y = results[0].values<float>();
-  return {y.begin(), y.end()};
-}
-
-TEST(IsolatedSession, ReportsTheFailedCallAndServesTheNextIfAskedToRecover) {
-  const Runtime runtime(fragile_runtime());
-  const Session session(runtime.open("fragile:0", isolated()), relu_model(), {.recover = true});
-  for (const Fault fault : {Fault::segfault, Fault::sticky_error, Fault::exit}) {
-    EXPECT_THAT(error_of([&] { run(session, {trigger(fault), 0, 0}); }), lost_because("worker"));
-    EXPECT_EQ(run(session, {-1, 2, 3}), (Floats{0, 2, 3}));
-  }
-}
-
-TEST(IsolatedSession, StaysLostUnlessAskedToRecover) {
-  const Session session(Runtime(fragile_runtime()).open("fragile:0", isolated()), relu_model());
-  for (const float x : {trigger(Fault::segfault), 1.0F}) {
-    EXPECT_THAT(error_of([&] { run(session, {x, 0, 0}); }), lost_because("SIGSEGV"));
-  }
 }
 
 /// Makes every kind of call, and throws a logic_error if a result is wrong.

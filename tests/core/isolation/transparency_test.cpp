@@ -20,7 +20,9 @@ TEST(IsolatedDevice, LacksOnlyForeignMemoryAndStreams) {
     const bp_device_info outside = runtime.open(request, isolated()).info();
     EXPECT_STREQ(outside.id, inside.id);
     EXPECT_STREQ(outside.name, inside.name);
-    EXPECT_EQ(outside.features, inside.features & ~foreign);
+    // On a CPU a device pointer is a host pointer.
+    const bool is_cpu = (inside.features & BP_FEATURE_HOST_MEMORY) != 0;
+    EXPECT_EQ(outside.features, is_cpu ? inside.features : inside.features & ~foreign);
   }
 }
 
@@ -122,7 +124,8 @@ TEST(IsolatedDevice, PassesTheConformanceKitWithEachUsablePlugin) {
   const std::vector<bp_device_info> devices = Runtime().devices("cpu");
   ASSERT_FALSE(devices.empty());
   for (const bp_device_info& device : devices) {
-    const std::string file = build_path(concat("lib/backplane/libbackplane_", +device.plugin, ".so"));
+    const std::string file =
+        build_path(concat("lib/backplane/libbackplane_", +device.plugin, ".so"));
     const ProcessResult result =
         run_process({build_path("bin/backplane"), "check", file, "--isolate"});
     EXPECT_EQ(result.status, 0) << result.out << result.err;

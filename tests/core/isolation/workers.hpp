@@ -36,6 +36,11 @@ struct Relu {
 /// The status and message that the body throws, as in "BP_FAILED: the cause", or "no error".
 std::string error_of(const std::function<void()>& body);
 
+/// Matches what error_of gives.
+inline auto lost_because(const char* cause) {
+  return ::testing::AllOf(::testing::StartsWith("BP_DEVICE_LOST"), ::testing::HasSubstr(cause));
+}
+
 /// Dead processes that nobody has collected count too.
 std::vector<pid_t> children_of(pid_t parent);
 /// The worker of a host that has exactly one.
