@@ -1,0 +1,26 @@
+# Short names for CMake's presets. Plain CMake works without this file.
+
+PRESET ?= default
+JOBS ?= $(shell nproc)
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache libboost-dev nlohmann-json3-dev libcli11-dev \
+  zlib1g-dev libstb-dev libprotozero-dev libgtest-dev libgmock-dev
+TEST_PACKAGES := qemu-user dataset-fashion-mnist
+
+.PHONY: build demo test
+
+build:
+	cmake --preset $(PRESET)
+	cmake --build build --parallel $(JOBS)
+
+demo:
+	@tools/install-packages.sh $(BUILD_PACKAGES)
+	cmake --preset $(PRESET)
+	cmake --build build --parallel $(JOBS) --target backplane_demo
+	build/bin/backplane_demo examples/demo
+
+test:
+	@tools/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	$(MAKE) build
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --output-junit results.xml
+	@echo "Skipped for want of a GPU: $$(grep -c 'needs a GPU' build/results.xml) tests"
