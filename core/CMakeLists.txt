@@ -25,3 +25,12 @@ target_link_libraries(backplane PUBLIC backplane_headers PRIVATE backplane_core)
 foreach(part platform probe loader helper graph runtime isolation api)
   add_subdirectory(${part})
 endforeach()
+
+# The library has a size budget, so only what every run goes through is built for speed.
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT BACKPLANE_SANITIZE)
+  target_compile_options(backplane_core PRIVATE -Os)
+  target_compile_options(backplane PRIVATE -Os)
+  set_source_files_properties(api/plan_api.cpp runtime/bindings.cpp runtime/gate.cpp
+    runtime/handles.cpp runtime/plan.cpp runtime/queue.cpp runtime/reclaimer.cpp runtime/slot.cpp
+    runtime/thread_pool.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()
