@@ -1,4 +1,10 @@
+add_subdirectory(cpu_common)
 add_subdirectory(cpu_generic)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_subdirectory(cpu_avx2)
+  add_subdirectory(cpu_avx512)
+endif()
 
 if(BACKPLANE_CUDA)
   add_subdirectory(cuda)

@@ -1,0 +1,29 @@
+// The vector type of AVX-512.
+#pragma once
+
+#include <immintrin.h>
+
+namespace backplane::cpu {
+
+inline constexpr int lanes = 16;
+inline constexpr int tile_vectors = 4;
+
+using Vec = float __attribute__((vector_size(64)));
+
+inline __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
+
+inline Vec splat(float value) { return _mm512_set1_ps(value); }
+inline Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+// The forms without a mask make GCC 12 warn of an uninitialized value in its own header.
+inline Vec at_least(Vec x, Vec low) { return _mm512_maskz_max_ps(first_lanes(lanes), low, x); }
+inline Vec at_most(Vec x, Vec high) { return _mm512_maskz_min_ps(first_lanes(lanes), high, x); }
+inline Vec square_root(Vec x) { return _mm512_maskz_sqrt_ps(first_lanes(lanes), x); }
+
+inline Vec load_first(const float* source, int count) {
+  return _mm512_maskz_loadu_ps(first_lanes(count), source);
+}
+inline void store_first(float* target, Vec value, int count) {
+  _mm512_mask_storeu_ps(target, first_lanes(count), value);
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,54 @@
+# Everything that does not depend on the instruction set is compiled once, for the baseline.
+add_library(backplane_cpu_common STATIC
+  device/backend.cpp
+  device/constant.cpp
+  device/memory.cpp
+  device/plan.cpp
+  operators/attention.cpp
+  operators/convolution.cpp
+  operators/formula.cpp
+  operators/indexing.cpp
+  operators/movement.cpp
+  operators/optimizers.cpp
+  operators/pooling.cpp
+  operators/product.cpp
+  operators/reduction.cpp
+  planner/fusion.cpp
+  planner/lowering.cpp
+  planner/packing.cpp
+  planner/schedule.cpp
+  planner/values.cpp
+  planner/view.cpp
+  scalar/casts.cpp
+  scalar/maps.cpp
+  scalar/multiply.cpp)
+target_include_directories(backplane_cpu_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(backplane_cpu_common PUBLIC Backplane::abi)
+target_compile_options(backplane_cpu_common PRIVATE "SHELL:-include backplane/abi/cpu_note.h")
+
+# backplane_add_cpu_plugin(<name> PRIORITY <n> [OPTIONS <compiler option>...] [<more>...])
+#
+# Compiles the kernels over the vector.hpp in the calling directory. Further arguments go to
+# backplane_add_plugin.
+function(backplane_add_cpu_plugin name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "OPTIONS")
+  set(sources
+    kernels/copy.cpp
+    kernels/maps.cpp
+    kernels/multiply.cpp
+    kernels/pool.cpp
+    kernels/reduce.cpp
+    kernels/rows.cpp
+    plugin.cpp)
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  backplane_add_plugin(${name} ${arg_UNPARSED_ARGUMENTS}
+    VERSION ${PROJECT_VERSION} FAMILY cpu SOURCES ${sources})
+  target_include_directories(backplane_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(backplane_${name} PRIVATE backplane_cpu_common)
+  target_compile_options(backplane_${name} PRIVATE
+    ${arg_OPTIONS} -ffp-contract=fast -fno-math-errno -fno-trapping-math)
+  if(NOT BACKPLANE_SANITIZE)
+    target_compile_options(backplane_${name} PRIVATE
+      -O2 -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+  endif()
+endfunction()

@@ -1,0 +1,66 @@
+#include "device/constant.hpp"
+
+#include <cstring>
+
+#include "scalar/arithmetic.hpp"
+#include "scalar/scalar.hpp"
+
+namespace backplane::cpu {
+
+Constant::Constant(Resources& resources, const TensorType& type, const void* data)
+    : resources_(resources), type_(type), dense_(allocate(type.bytes())) {
+  if (data != nullptr) std::memcpy(dense_->data(), data, type.bytes());
+}
+
+std::shared_ptr<Memory> Constant::allocate(std::uint64_t bytes) const {
+  return std::make_shared<Memory>(resources_.ledger, kit::Ledger::Use::constants, bytes);
+}
+
+std::shared_ptr<Memory> Constant::find_or_unpack() const {
+  if (dense_) return dense_;
+  const Form& form = *std::find_if(forms_.begin(), forms_.end(),
+                                   [](const Form& other) { return other.kept != nullptr; });
+  std::shared_ptr<Memory> dense = allocate(type_.bytes());
+  resources_.parallel_for(form.packing.parts(), [&](Index part) {
+    form.packing.unpack(dense->data(), form.kept->data(), part);
+  });
+  return dense;
+}
+
+std::byte* Constant::dense() {
+  const std::lock_guard lock(mutex_);
+  dense_ = find_or_unpack();
+  dense_is_read_ = true;
+  return dense_->data();
+}
+
+std::shared_ptr<Memory> Constant::packed(const Packing& packing) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(forms_, [](const Form& form) { return form.memory.expired(); });
+  for (const Form& form : forms_) {
+    if (!(form.packing == packing)) continue;
+    if (std::shared_ptr<Memory> memory = form.memory.lock()) return memory;
+  }
+  const std::shared_ptr<Memory> dense = find_or_unpack();
+  std::shared_ptr<Memory> memory = allocate(packing.bytes());
+  resources_.parallel_for(packing.parts(),
+                          [&](Index part) { packing.pack(memory->data(), dense->data(), part); });
+  const bool is_whole = packing.takes_each_once(type_.count());
+  forms_.push_back({packing, memory, is_whole ? memory : nullptr});
+  if (is_whole && !dense_is_read_) dense_.reset();
+  return memory;
+}
+
+Constant& Constant::widened() {
+  const std::lock_guard lock(mutex_);
+  if (!widened_) {
+    const TensorType wide{arithmetic_element(type_.element), type_.shape};
+    auto made = std::make_unique<Constant>(resources_, wide, nullptr);
+    find_cast(type_.element, wide.element)(made->dense_->data(), find_or_unpack()->data(), nullptr,
+                                           nullptr, wide.count());
+    widened_ = std::move(made);
+  }
+  return *widened_;
+}
+
+}  // namespace backplane::cpu

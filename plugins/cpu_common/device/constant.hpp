@@ -1,0 +1,49 @@
+#pragma once
+
+#include <backplane/kit/backend.hpp>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/memory.hpp"
+#include "device/resources.hpp"
+#include "planner/packing.hpp"
+
+namespace backplane::cpu {
+
+/// A tensor that never changes, in the forms that plans have asked for. Weights are held once: when
+/// a packed form has all the elements and no plan reads them as they came, that form alone stays.
+class Constant final : public kit::Constant {
+ public:
+  /// Without data, the elements are left to be written.
+  Constant(Resources& resources, const TensorType& type, const void* data);
+
+  const TensorType& type() const { return type_; }
+
+  /// The elements in row-major order. They stay for as long as the constant does.
+  std::byte* dense();
+  std::shared_ptr<Memory> packed(const Packing& packing);
+  /// The same values in the type that arithmetic is done in.
+  Constant& widened();
+
+ private:
+  struct Form {
+    Packing packing;
+    std::weak_ptr<Memory> memory;
+    /// Set if the form has all the elements. The many slices that plans may take are not kept.
+    std::shared_ptr<Memory> kept;
+  };
+
+  std::shared_ptr<Memory> allocate(std::uint64_t bytes) const;
+  std::shared_ptr<Memory> find_or_unpack() const;
+
+  Resources& resources_;
+  TensorType type_;
+  std::mutex mutex_;
+  std::shared_ptr<Memory> dense_;
+  bool dense_is_read_ = false;
+  std::vector<Form> forms_;
+  std::unique_ptr<Constant> widened_;
+};
+
+}  // namespace backplane::cpu

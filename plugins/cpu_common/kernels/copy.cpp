@@ -1,0 +1,112 @@
+#include <utility>
+
+#include "kernels/simd.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+template <class T>
+void copy_elements(void* target, Steps to, const void* source, Steps from, Index rows,
+                   Index columns) {
+  for (Index i = 0; i < rows; ++i) {
+    auto* out = static_cast<char*>(target) + i * to.row * Index{sizeof(T)};
+    const auto* in = static_cast<const char*>(source) + i * from.row * Index{sizeof(T)};
+    for (Index j = 0; j < columns; ++j) {
+      std::memcpy(out + j * to.column * Index{sizeof(T)}, in + j * from.column * Index{sizeof(T)},
+                  sizeof(T));
+    }
+  }
+}
+
+/// The target's columns are next to each other, and so are the source's rows.
+void transpose(float* target, Index target_step, const float* source, Index source_step, Index rows,
+               Index columns) {
+  using Quad = float __attribute__((vector_size(16), aligned(4)));
+  const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  // Sixteen columns at a time fill the target's cache lines while few of the source's are open.
+  for (Index first = 0; first < whole_columns; first += 16) {
+    const Index last = first + 16 < whole_columns ? first + 16 : whole_columns;
+    for (Index i = 0; i < whole_rows; i += 4) {
+      for (Index j = first; j < last; j += 4) {
+        const auto in = [&](Index k) -> Quad {
+          return *reinterpret_cast<const Quad*>(source + (j + k) * source_step + i);
+        };
+        const auto out = [&](Index k, Quad value) {
+          *reinterpret_cast<Quad*>(target + (i + k) * target_step + j) = value;
+        };
+        const Quad a = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
+        const Quad b = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
+        const Quad c = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
+        const Quad d = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
+        out(0, __builtin_shufflevector(a, c, 0, 1, 4, 5));
+        out(1, __builtin_shufflevector(a, c, 2, 3, 6, 7));
+        out(2, __builtin_shufflevector(b, d, 0, 1, 4, 5));
+        out(3, __builtin_shufflevector(b, d, 2, 3, 6, 7));
+      }
+    }
+  }
+  if (whole_columns < columns) {
+    copy_elements<float>(target + whole_columns, {1, target_step},
+                         source + whole_columns * source_step, {source_step, 1},
+                         columns - whole_columns, whole_rows);
+  }
+  if (whole_rows < rows) {
+    copy_elements<float>(target + whole_rows * target_step, {target_step, 1}, source + whole_rows,
+                         {1, source_step}, rows - whole_rows, columns);
+  }
+}
+
+/// For elements of four bytes, with the target's columns next to each other.
+void copy_words(float* target, Index step, const float* source, Steps from, Index rows,
+                Index columns) {
+  if (from.column == 1) {
+    for (Index i = 0; i < rows; ++i) {
+      for_vectors(columns, [&](Index at, auto width) BP_INLINE {
+        store(target + i * step + at, load(source + i * from.row + at, width), width);
+      });
+    }
+  } else if (from.column == 0) {
+    for (Index i = 0; i < rows; ++i) {
+      const Vec value = splat(source[i * from.row]);
+      for_vectors(columns, [&](Index at, auto width)
+                               BP_INLINE { store(target + i * step + at, value, width); });
+    }
+  } else if (from.row == 1) {
+    transpose(target, step, source, from.column, rows, columns);
+  } else {
+    copy_elements<float>(target, {step, 1}, source, from, rows, columns);
+  }
+}
+
+}  // namespace
+
+void copy_matrix(void* target, Steps to, const void* source, Steps from, Index rows, Index columns,
+                 Index size) {
+  if (columns == 1 || (to.column != 1 && to.row == 1)) {
+    std::swap(rows, columns);
+    std::swap(to.row, to.column);
+    std::swap(from.row, from.column);
+  }
+  if (to.row == to.column * columns && from.row == from.column * columns) {
+    columns *= std::exchange(rows, 1);
+  }
+  if (to.column == 1 && from.column == 1 && (size != 4 || columns > 256)) {
+    for (Index i = 0; i < rows; ++i) {
+      std::memcpy(static_cast<char*>(target) + i * to.row * size,
+                  static_cast<const char*>(source) + i * from.row * size, columns * size);
+    }
+  } else if (size == 4 && to.column == 1) {
+    copy_words(static_cast<float*>(target), to.row, static_cast<const float*>(source), from, rows,
+               columns);
+  } else if (size == 4) {
+    copy_elements<std::uint32_t>(target, to, source, from, rows, columns);
+  } else if (size == 8) {
+    copy_elements<std::uint64_t>(target, to, source, from, rows, columns);
+  } else if (size == 2) {
+    copy_elements<std::uint16_t>(target, to, source, from, rows, columns);
+  } else {
+    copy_elements<std::uint8_t>(target, to, source, from, rows, columns);
+  }
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,135 @@
+// What each plugin compiles for its own instruction set. Kernels work on one thread, allocate
+// nothing, and need no more alignment than an element's.
+#pragma once
+
+#include <backplane/abi/ops.h>
+#include <backplane/abi/types.h>
+
+#include <backplane/abi/span.hpp>
+
+#include "index.hpp"
+
+namespace backplane::cpu {
+
+/// The floats in a vector.
+extern const Index vector_lanes;
+/// A product is computed in tiles of this many rows and columns, which stay in registers.
+inline constexpr int tile_rows = 6;
+extern const Index panel_width;
+
+// Copies.
+
+/// The distances between a matrix's rows and between its columns.
+struct Steps {
+  Index row;
+  Index column;
+};
+
+/// Copies a matrix of elements of `size` bytes between any two layouts.
+void copy_matrix(void* target, Steps to, const void* source, Steps from, Index rows, Index columns,
+                 Index size);
+
+// Elementwise operators.
+
+/// Computes `count` results from as many elements of each operand that the operator has. The
+/// result may be in the very place of an operand.
+using Map = void (*)(void* result, const void* a, const void* b, const void* c, Index count);
+
+/// The operator on float32, or null if it has no vector form.
+Map find_vector_map(bp_op op);
+
+/// Elements `4 * blocks.begin` onwards of BP_OP_RANDOM, of which there are `count` in all.
+void fill_random(float* all, Index count, const std::int64_t* key, std::uint32_t stream,
+                 Range blocks);
+
+// Products.
+
+/// What is applied to a float32 result before it leaves the cache.
+struct Activation {
+  enum class Kind { none, clamp, gelu, gelu_tanh, sigmoid, tanh, silu, hard_sigmoid, hard_swish };
+
+  Kind kind = Kind::none;
+  float low = 0;    ///< Of clamp, and of the gate of the hard kinds, which is
+  float high = 0;   ///< clamp(slope x + shift).
+  float slope = 0;  ///< Of silu too, which is x sigmoid(slope x).
+  float shift = 0;
+};
+
+/// Applies the activation in place to `columns` elements at each of the offsets.
+void activate(const Activation& activation, float* values, Span<const Index> rows, Index columns);
+
+/// A stretch of the axis that a product sums over.
+struct Run {
+  Index offset;
+  Index length;
+};
+
+/// c = activation(a b + bias + addend). The rows of `a` and its runs may lie anywhere, which makes
+/// a convolution a product with no copy of its input.
+struct Block {
+  Index rows = 0;
+  Index columns = 0;
+
+  /// Element t of a run of row i is at a[a_rows[i] + run.offset + t * a_step].
+  const void* a = nullptr;
+  const Index* a_rows = nullptr;
+  Span<const Run> runs;
+  Index a_step = 1;
+
+  /// Element (k, j) is at b[j / panel_width * b_panel + k * b_step + j % panel_width]. Whole
+  /// vectors are read, so the last one must exist.
+  const void* b = nullptr;
+  Index b_step = 0;
+  Index b_panel = 0;
+  /// The `b` of the next block, to be fetched into the cache meanwhile, or null.
+  const void* next_b = nullptr;
+
+  /// Element (i, j) is at c[c_rows[i] + j], and likewise in the addend, which may be `c` or null.
+  void* c = nullptr;
+  const Index* c_rows = nullptr;
+  const void* addend = nullptr;
+  const void* bias = nullptr;
+  Activation activation;
+};
+
+using Multiply = void (*)(const Block& block);
+
+void multiply_floats(const Block& block);
+
+// Rows.
+
+void softmax_row(float* y, const float* x, Index count);
+void log_softmax_row(float* y, const float* x, Index count);
+/// Turns the first `visible` scores into softmax(scores * scale + mask), and the rest into zeros.
+/// If all are -infinity they become zeros too. The mask may be null.
+void attention_row(float* scores, const float* mask, float scale, Index visible, Index count);
+/// Layer norm if `centred`, else RMS norm. The scale and the bias may be null.
+void normalize_row(float* y, const float* x, const float* scale, const float* bias, Index count,
+                   float epsilon, bool centred);
+
+// Reductions and pooling, on float32, float64 or int64.
+
+/// y[j] = (x[j] op x[step + j] op ... over `count` rows) / divisor, for j below `columns`.
+using Reduce = void (*)(void* y, const void* x, Index count, Index step, Index columns,
+                        Index divisor);
+
+Reduce find_reduce(bp_op op, bp_element element);
+
+/// The pooling of one window. Channels are next to each other, and pixels `step` apart.
+struct Pool {
+  /// The pixels of `x` and `dx` in the window, without those in the padding.
+  Span<const Index> pixels;
+  Index step;
+  Index channels;
+  Index divisor;
+  Index lowest;  ///< The integer that an empty window's maximum is.
+  const void* x;
+  const void* dy;
+  void* result;  ///< The output's pixel; for a gradient, the `dx` to add to.
+};
+
+using PoolKernel = void (*)(const Pool& pool);
+
+PoolKernel find_pool(bp_op op, bp_element element);
+
+}  // namespace backplane::cpu

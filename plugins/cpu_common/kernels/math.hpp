@@ -1,0 +1,85 @@
+// Functions on vectors. The polynomials are minimax fits, with the highest power first.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace backplane::cpu {
+
+template <class... Rest>
+BP_INLINE inline Vec polynomial(Vec x, float first, Rest... rest) {
+  Vec sum = splat(first);
+  ((sum = multiply_add(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+inline Vec magnitude(Vec x) { return from_bits(bits_of(x) & 0x7FFFFFFFU); }
+/// A value that is not negative, with the sign of `x`.
+inline Vec with_sign_of(Vec value, Vec x) {
+  return from_bits(bits_of(value) | (bits_of(x) & 0x80000000U));
+}
+inline Vec clamp(Vec x, float low, float high) {
+  return at_most(at_least(x, splat(low)), splat(high));
+}
+
+/// Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
+inline constexpr float rounder = 0x1.8p23F + 127;
+
+/// 2^x for x from -127.5 to 127.5, and exactly 0 below -126.5.
+BP_INLINE inline Vec bounded_exp2(Vec x) {
+  const Vec rounded = x + rounder;
+  return from_bits(bits_of(rounded) << 23) * polynomial(x - (rounded - rounder), 0.00132647271F,
+                                                        0.00967151265F, 0.0555073374F, 0.240222421F,
+                                                        0.693146978F, 1.0F);
+}
+
+/// e^x 2^-shift, where that is finite. Results below the normal range are exactly 0.
+template <int shift = 0>
+BP_INLINE inline Vec bounded_exp(Vec x) {
+  x = at_least(x, splat(-88.0F + 0.693F * shift));
+  const Vec rounded = multiply_add(x, splat(1.44269504F), splat(rounder - shift));
+  const Vec whole = rounded - (rounder - shift);
+  // ln 2 in two parts, of which the first gives an exact product.
+  const Vec rest =
+      multiply_add(whole, splat(2.12194440e-4F), multiply_add(whole, splat(-0.693359375F), x));
+  return from_bits(bits_of(rounded) << 23) * polynomial(rest, 0.0013814602F, 0.00836871521F,
+                                                        0.0416683879F, 0.166665206F, 0.499999934F,
+                                                        1.0F, 1.0F);
+}
+
+BP_INLINE inline Vec exp(Vec x) { return bounded_exp<1>(at_most(x, splat(89.0F))) * 2.0F; }
+
+BP_INLINE inline Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(-x)); }
+
+BP_INLINE inline Vec tanh(Vec x) {
+  const Vec size = magnitude(x), square = x * x;
+  const Vec near = multiply_add(size * square,
+                                polynomial(square, -0.00590586882F, 0.020805385F, -0.0537866837F,
+                                           0.133319582F, -0.333332993F),
+                                size);
+  const Vec far = 1.0F - 2.0F / (bounded_exp(at_most(size + size, splat(20.0F))) + 1.0F);
+  return with_sign_of(size > 0.6F ? far : near, x);
+}
+
+BP_INLINE inline Vec erf(Vec x) {
+  const Vec size = at_most(magnitude(x), splat(4.0F));
+  const Vec near = size * polynomial(size * size, -0.000609038567F, 0.00501196858F, -0.0267789136F,
+                                     0.11282141F, -0.376125233F, 1.12837915F);
+  const Vec far =
+      1.0F - bounded_exp2(polynomial(size, 0.000254292362F, -0.00413692277F, 0.0311473681F,
+                                     -0.148207808F, -0.921054938F, -1.62592335F, -0.000495324773F));
+  return with_sign_of(size > 0.9F ? far : near, x);
+}
+
+BP_INLINE inline Vec gelu(Vec x) {
+  // The logarithm of the normal distribution's tail is nearly a polynomial. At 13 it gives 0.
+  const Vec tail = bounded_exp2(polynomial(at_most(magnitude(x), splat(13.0F)), 2.38760225e-05F,
+                                           -0.000689435425F, 0.00782372128F, -0.0530278793F,
+                                           -0.459041431F, -1.15112186F, -1.0F));
+  return x * (x < 0.0F ? tail : 1.0F - tail);
+}
+
+BP_INLINE inline Vec gelu_tanh(Vec x) {
+  return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+}  // namespace backplane::cpu

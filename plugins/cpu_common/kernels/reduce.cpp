@@ -1,0 +1,63 @@
+// Plain loops over neighbouring elements, which the compiler turns into vectors of each type.
+#include "kernels/simd.hpp"
+#include "scalar/arithmetic.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+template <class T, T (*combine)(T, T)>
+void reduce_columns(T* __restrict y, const T* __restrict x, Index count, Index step,
+                    Index columns) {
+  for (Index j = 0; j < columns; ++j) y[j] = x[j];
+  Index i = 1;
+  for (; i + 4 <= count; i += 4) {
+    const T* row = x + i * step;
+    for (Index j = 0; j < columns; ++j) {
+      y[j] = combine(y[j], combine(combine(row[j], row[step + j]),
+                                   combine(row[2 * step + j], row[3 * step + j])));
+    }
+  }
+  for (; i < count; ++i) {
+    for (Index j = 0; j < columns; ++j) y[j] = combine(y[j], x[i * step + j]);
+  }
+}
+
+template <class T, T (*combine)(T, T)>
+void reduce(void* result, const void* values, Index count, Index step, Index columns,
+            Index divisor) {
+  auto* y = static_cast<T*>(result);
+  const auto* x = static_cast<const T*>(values);
+  constexpr Index width = 16;
+  if (step == 1 && count >= 2 * width) {
+    T partial[width];
+    reduce_columns<T, combine>(partial, x, count / width, width, width);
+    T total = partial[0];
+    for (Index j = 1; j < width; ++j) total = combine(total, partial[j]);
+    for (Index i = count / width * width; i < count; ++i) total = combine(total, x[i]);
+    *y = total;
+  } else {
+    reduce_columns<T, combine>(y, x, count, step, columns);
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (divisor == 1) return;
+    for (Index j = 0; j < columns; ++j) y[j] /= static_cast<T>(divisor);
+  }
+}
+
+template <class T>
+Reduce find(bp_op op) {
+  switch (op) {
+    case BP_OP_REDUCE_PROD: return reduce<T, times<T>>;
+    case BP_OP_REDUCE_MAX: return reduce<T, larger<T>>;
+    case BP_OP_REDUCE_MIN: return reduce<T, smaller<T>>;
+    default: return reduce<T, plus<T>>;
+  }
+}
+
+}  // namespace
+
+Reduce find_reduce(bp_op op, bp_element element) {
+  return visit_arithmetic(element, [op](auto zero) { return find<decltype(zero)>(op); });
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,102 @@
+#include <cmath>
+
+#include "kernels/math.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// The sum of term(position, width) over the vectors of a row. It is taken in stretches, so that
+/// the rounding error grows slowly with the length.
+template <class Term>
+BP_INLINE inline float sum_over(Index count, Term term) {
+  constexpr Index stretch = Index{64} * lanes;
+  Vec total{};
+  for (Index first = 0; first < count; first += stretch) {
+    const Index end = first + stretch < count ? first + stretch : count;
+    Vec even{}, odd{};
+    Index at = first;
+    for (; at + 2 * Index{lanes} <= end; at += 2 * Index{lanes}) {
+      even += term(at, Whole{});
+      odd += term(at + lanes, Whole{});
+    }
+    for (; at < end; at += lanes) {
+      const auto width = static_cast<int>(end - at < lanes ? end - at : lanes);
+      even += keep(term(at, width), width, 0);
+    }
+    total += even + odd;
+  }
+  return sum_of(total);
+}
+
+/// Passes over NaN, which reaches the result by way of the sum.
+float largest(const float* x, Index count) {
+  Vec best = splat(-infinity);
+  for_vectors(count, [&](Index at, auto width) BP_INLINE {
+    best = at_least(best, keep(load(x + at, width), width, -infinity));
+  });
+  return largest_of(best);
+}
+
+/// Stores e^(x - top), and returns the sum.
+float exponentials(float* y, const float* x, Index count, float top) {
+  return sum_over(count, [=](Index at, auto width) BP_INLINE {
+    const Vec value = bounded_exp(load(x + at, width) - top);
+    store(y + at, value, width);
+    return value;
+  });
+}
+
+void scale_row(float* y, Index count, float factor) {
+  for_vectors(count, [=](Index at, auto width)
+                         BP_INLINE { store(y + at, load(y + at, width) * factor, width); });
+}
+
+}  // namespace
+
+void softmax_row(float* y, const float* x, Index count) {
+  scale_row(y, count, 1 / exponentials(y, x, count, largest(x, count)));
+}
+
+void log_softmax_row(float* y, const float* x, Index count) {
+  const float top = largest(x, count);
+  const float log_sum = std::log(exponentials(y, x, count, top));
+  for_vectors(count, [=](Index at, auto width)
+                         BP_INLINE { store(y + at, load(x + at, width) - top - log_sum, width); });
+}
+
+void attention_row(float* scores, const float* mask, float scale, Index visible, Index count) {
+  Vec best = splat(-infinity);
+  for_vectors(visible, [&](Index at, auto width) BP_INLINE {
+    Vec value = load(scores + at, width) * scale;
+    if (mask != nullptr) value += load(mask + at, width);
+    store(scores + at, value, width);
+    best = at_least(best, keep(value, width, -infinity));
+  });
+  const float top = largest_of(best);
+  const float sum = exponentials(scores, scores, visible, top == -infinity ? 0 : top);
+  if (sum != 0) scale_row(scores, visible, 1 / sum);
+  for (Index at = visible; at < count; ++at) scores[at] = 0;
+}
+
+void normalize_row(float* y, const float* x, const float* scale, const float* bias, Index count,
+                   float epsilon, bool centred) {
+  const auto length = static_cast<float>(count);
+  float mean = 0;
+  if (centred) {
+    mean = sum_over(count, [=](Index at, auto width) BP_INLINE { return load(x + at, width); });
+    mean /= length;
+  }
+  const float squares = sum_over(count, [=](Index at, auto width) BP_INLINE {
+    const Vec deviation = load(x + at, width) - mean;
+    return deviation * deviation;
+  });
+  const float factor = 1 / std::sqrt(squares / length + epsilon);
+  for_vectors(count, [=](Index at, auto width) BP_INLINE {
+    Vec value = (load(x + at, width) - mean) * factor;
+    if (scale != nullptr) value *= load(scale + at, width);
+    if (bias != nullptr) value += load(bias + at, width);
+    store(y + at, value, width);
+  });
+}
+
+}  // namespace backplane::cpu

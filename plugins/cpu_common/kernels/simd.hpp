@@ -1,0 +1,83 @@
+// What kernels build on. Each plugin's vector.hpp gives:
+//
+//   Vec, lanes            a vector of floats, with the compiler's operators
+//   tile_vectors          the vectors in a row of a product's tile
+//   splat, multiply_add, square_root
+//   at_least, at_most     x within a bound; x itself if either is NaN
+//   load_first, store_first   the first 1 to `lanes` lanes, touching no other memory
+#pragma once
+
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "kernels/kernels.hpp"
+#include "vector.hpp"
+
+#define BP_INLINE __attribute__((always_inline))
+#define BP_UNROLL _Pragma("GCC unroll 16")
+
+namespace backplane::cpu {
+
+using Bits = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+inline Bits bits_of(Vec x) { return reinterpret_cast<Bits>(x); }
+inline Vec from_bits(Bits x) { return reinterpret_cast<Vec>(x); }
+
+using LooseVec = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
+
+inline Vec load(const float* source) { return *reinterpret_cast<const LooseVec*>(source); }
+inline void store(float* target, Vec value) { *reinterpret_cast<LooseVec*>(target) = value; }
+
+/// All lanes, known when compiling. Code that is written for a `width` takes this or an int.
+using Whole = std::integral_constant<int, lanes>;
+
+inline Vec load(const float* source, Whole /*width*/) { return load(source); }
+inline void store(float* target, Vec value, Whole /*width*/) { store(target, value); }
+inline Vec load(const float* source, int width) {
+  return width == lanes ? load(source) : load_first(source, width);
+}
+inline void store(float* target, Vec value, int width) {
+  if (width == lanes) return store(target, value);
+  store_first(target, value, width);
+}
+
+/// `value` with `other` in the lanes past the width.
+inline Vec keep(Vec value, Whole /*width*/, float /*other*/) { return value; }
+inline Vec keep(Vec value, int width, float other) {
+  Vec positions{};
+  BP_UNROLL
+  for (int lane = 0; lane < lanes; ++lane) positions[lane] = static_cast<float>(lane);
+  return positions < splat(static_cast<float>(width)) ? value : splat(other);
+}
+
+/// Calls body(position, width) for each vector of `count` floats.
+template <class Body>
+BP_INLINE inline void for_vectors(Index count, Body body) {
+  Index at = 0;
+  for (; at + lanes <= count; at += lanes) body(at, Whole{});
+  if (at < count) body(at, static_cast<int>(count - at));
+}
+
+template <class Combine>
+BP_INLINE inline float fold_lanes(Vec x, Combine combine) {
+  using Quad = float __attribute__((vector_size(16)));
+  Quad total = {x[0], x[1], x[2], x[3]};
+  BP_UNROLL
+  for (int at = 4; at < lanes; at += 4) {
+    total = combine(total, Quad{x[at], x[at + 1], x[at + 2], x[at + 3]});
+  }
+  total = combine(total, __builtin_shufflevector(total, total, 2, 3, 0, 1));
+  return combine(total[0], total[1]);
+}
+
+inline float sum_of(Vec x) {
+  return fold_lanes(x, [](auto a, auto b) { return a + b; });
+}
+inline float largest_of(Vec x) {
+  return fold_lanes(x, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,129 @@
+#include <cstring>
+
+#include "operators/operators.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// The queries whose scores are held at once. They never reach main memory.
+constexpr Index band = 4 * Index{tile_rows};
+
+/// Packs a matrix for a product's right side.
+void pack(float* panels, const float* matrix, Steps steps, Index depth, Index columns) {
+  for (Index panel = 0; panel * panel_width < columns; ++panel) {
+    const Range own = chunk(columns, panel_width, panel);
+    float* target = panels + panel * depth * panel_width;
+    if (own.size() % vector_lanes != 0) std::memset(target, 0, depth * panel_width * sizeof(float));
+    copy_matrix(target, {panel_width, 1}, matrix + own.begin * steps.column, steps, depth,
+                own.size(), sizeof(float));
+  }
+}
+
+/// The body of the step. An item is some of the queries of one head.
+class FusedAttention {
+ public:
+  FusedAttention(const Attention& attention, const View& y, Index threads)
+      : a_(attention),
+        y_(y),
+        heads_(y.shape[0] * y.shape[1]),
+        keys_(a_.k.shape[2]),
+        pitch_(round_up(keys_, vector_lanes)),
+        // Each item packs its head's keys and values, so heads are cut only to keep threads busy.
+        parts_(threads == 1 || heads_ % threads == 0
+                   ? 1
+                   : std::min(divide_up(4 * threads, heads_), divide_up(y.shape[2], band))),
+        packed_keys_(workspace_.add<float>(a_.k.shape[3] * round_up(keys_, panel_width))),
+        packed_values_(workspace_.add<float>(keys_ * round_up(y.shape[3], panel_width))),
+        scores_(workspace_.add<float>(band * pitch_)) {}
+
+  void add_to(Schedule& schedule) const {
+    schedule.add("attention", {a_.q, a_.k, a_.v, a_.mask, y_}, heads_ * parts_, *this, workspace_);
+  }
+
+  void operator()(const Frame& frame, Index item) const {
+    const Index head = item / parts_;
+    const Range queries = share(y_.shape[2], parts_, item % parts_);
+    pack(packed_keys_.in(frame), row(frame, a_.k, head, 0), {a_.k.strides[3], a_.k.strides[2]},
+         a_.k.shape[3], keys_);
+    pack(packed_values_.in(frame), row(frame, a_.v, head, 0), {a_.v.strides[2], a_.v.strides[3]},
+         keys_, y_.shape[3]);
+    for (Index first = queries.begin; first < queries.end; first += band) {
+      attend_band(frame, head, {first, std::min(first + band, queries.end)});
+    }
+  }
+
+ private:
+  float* row(const Frame& frame, const View& view, Index head, Index position) const {
+    return frame.at<float>(view, head / y_.shape[1] * view.strides[0] +
+                                     head % y_.shape[1] * view.strides[1] +
+                                     position * view.strides[2]);
+  }
+
+  void attend_band(const Frame& frame, Index head, Range queries) const {
+    const Index keys = a_.causal ? std::min(keys_, queries.end) : keys_;
+    Index q_rows[band], score_rows[band], y_rows[band];
+    for (Index i = 0; i < queries.size(); ++i) {
+      q_rows[i] = i * a_.q.strides[2];
+      score_rows[i] = i * pitch_;
+      y_rows[i] = i * y_.strides[2];
+    }
+    float* scores = scores_.in(frame);
+
+    Run run{0, a_.q.shape[3]};
+    Block block;
+    block.rows = queries.size();
+    block.runs = {&run, 1};
+    block.b_step = panel_width;
+
+    block.columns = round_up(keys, vector_lanes);
+    block.a = row(frame, a_.q, head, queries.begin);
+    block.a_rows = q_rows;
+    block.a_step = a_.q.strides[3];
+    block.b = packed_keys_.in(frame);
+    block.b_panel = run.length * panel_width;
+    block.c = scores;
+    block.c_rows = score_rows;
+    multiply_floats(block);
+
+    const float* mask = a_.mask ? row(frame, a_.mask, head, queries.begin) : nullptr;
+    for (Index i = 0; i < queries.size(); ++i) {
+      attention_row(scores + score_rows[i],
+                    mask != nullptr ? mask + i * a_.mask.strides[2] : nullptr, a_.scale,
+                    a_.causal ? std::min(keys, queries.begin + i + 1) : keys, keys);
+    }
+
+    run.length = keys;
+    block.columns = y_.shape[3];
+    block.a = scores;
+    block.a_rows = score_rows;
+    block.a_step = 1;
+    block.b = packed_values_.in(frame);
+    block.b_panel = keys_ * panel_width;
+    block.c = row(frame, y_, head, queries.begin);
+    block.c_rows = y_rows;
+    multiply_floats(block);
+  }
+
+  Attention a_;
+  View y_;
+  Index heads_, keys_, pitch_, parts_;
+  Workspace workspace_;
+  Workspace::Array<float> packed_keys_, packed_values_, scores_;
+};
+
+}  // namespace
+
+View attend(Schedule& schedule, Attention attention) {
+  Shape shape = attention.q.shape;
+  if (attention.mask) {
+    shape[3] = attention.k.shape[2];
+    attention.mask = contiguous_along(schedule, attention.mask.broadcast(shape), 3);
+  }
+  shape[3] = attention.v.shape[3];
+  // With the heads of a position side by side, merging them afterwards moves nothing.
+  const View y = schedule.allocate(BP_F32, shape, {0, 2, 1, 3});
+  FusedAttention(attention, y, schedule.threads()).add_to(schedule);
+  return y;
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,198 @@
+// Tensors are [N, C, spatial...] by their axes, and channels-last in memory.
+#include <cstring>
+#include <numeric>
+
+#include "operators/product.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// `x` with its padding written out, from the first element that a window takes to the last.
+View padded(Schedule& schedule, const View& x, const Window& window, const Shape& output) {
+  const std::size_t rank = x.rank();
+  Shape shape = x.shape, starts = Shape::filled(rank, 0);
+  View inside = x;
+  for (std::size_t axis = 2; axis < rank; ++axis) {
+    const Index before = window.before[axis - 2];
+    shape[axis] = (output[axis] - 1) * window.strides[axis - 2] +
+                  (window.extents[axis - 2] - 1) * window.dilations[axis - 2] + 1;
+    starts[axis] = std::clamp<Index>(before, 0, shape[axis]);
+    const Index skipped = std::clamp<Index>(-before, 0, x.shape[axis]);
+    inside = inside.narrowed(axis, skipped,
+                             std::min(x.shape[axis] - skipped, shape[axis] - starts[axis]));
+  }
+  if (inside.shape == shape) return contiguous_along(schedule, inside, 1);
+
+  const View result = schedule.allocate(x.element, shape, channels_last(rank));
+  const std::size_t last = rank - 1;
+  const Index channels = shape[1], line = shape[last] * channels, size = x.element_size();
+  const Index lines = result.count() / line, grain = divide_up(item_elements, line);
+  const auto copy_line = [=](const Frame& frame, Index index) {
+    std::byte* target = frame.at(result, index * line);
+    Index from = 0, width = inside.shape[last];
+    for (std::size_t axis = last - 1; axis >= 2; index /= shape[axis--]) {
+      const Index position = index % shape[axis] - starts[axis];
+      if (position < 0 || position >= inside.shape[axis]) width = 0;
+      from += position * inside.strides[axis];
+    }
+    const Index begin = starts[last] * channels, end = begin + width * channels;
+    std::memset(target, 0, begin * size);
+    std::memset(target + end * size, 0, (line - end) * size);
+    if (width == 0) return;
+    copy_matrix(target + begin * size, {channels, 1},
+                frame.at(inside, from + index * inside.strides[0]),
+                {inside.strides[last], inside.strides[1]}, width, channels, size);
+  };
+  schedule.add("pad", {x, result}, divide_up(lines, grain), [=](const Frame& frame, Index item) {
+    const Range own = chunk(lines, grain, item);
+    for (Index index = own.begin; index < own.end; ++index) copy_line(frame, index);
+  });
+  return result;
+}
+
+/// The batch and spatial axes.
+Axes pixels_of(const View& view) { return view.axes_without(1); }
+
+/// Where each window starts in a padded input.
+Axes window_starts(const View& x, const Window& window, const Shape& output) {
+  Axes axes(x.shape[0], x.strides[0]);
+  for (std::size_t axis = 2; axis < x.rank(); ++axis) {
+    if (output[axis] > 1) axes.append(output[axis], window.strides[axis - 2] * x.strides[axis]);
+  }
+  return axes;
+}
+
+/// The elements of one window and group, with the channels innermost.
+Axes window_elements(const View& x, const Window& window, Index channels) {
+  Axes axes;
+  for (std::size_t axis = 2; axis < x.rank(); ++axis) {
+    const Index taps = window.extents[axis - 2];
+    if (taps > 1) axes.append(taps, window.dilations[axis - 2] * x.strides[axis]);
+  }
+  return axes.append(channels, 1);
+}
+
+/// Weights as [groups, outputs of a group, inputs of a group, window...].
+View by_group(const View& w, Index groups) {
+  Shape shape{groups, w.shape[0] / groups};
+  for (std::size_t axis = 1; axis < w.rank(); ++axis) shape.push_back(w.shape[axis]);
+  return *w.reshaped(shape);
+}
+
+void convolve_groups(Schedule& schedule, const View& x, const View& w, const Window& window,
+                     const View& y, const Epilogue& epilogue) {
+  const Index groups = w.shape[0], outputs = w.shape[1], inputs = w.shape[2];
+  Product product;
+  product.a = padded(schedule, x, window, y.shape);
+  product.a_batch = {groups, inputs};
+  product.a_rows = window_starts(product.a, window, y.shape);
+  product.a_depth = window_elements(product.a, window, inputs);
+  product.b = w;
+  product.b_batch = w.axes(0, 1);
+  product.b_depth = w.axes(3, w.rank()).append(inputs, w.strides[2]);
+  product.b_column_stride = w.strides[1];
+  product.c = y;
+  product.c_batch = {groups, outputs};
+  product.c_rows = pixels_of(y);
+  product.columns = outputs;
+  product.epilogue = epilogue;
+  product.bias_stride = outputs;
+  add_product(schedule, "convolution", product);
+}
+
+/// Along one axis, the positions of x that leave one remainder when divided by the stride are
+/// reached by evenly spaced taps. So their gradient is a convolution of stride 1 with those taps
+/// in reverse, and no work is spent on the zeros between.
+struct Phase {
+  Index last_tap = -1;
+  Index taps = 0;
+  Index tap_step = 1;
+  Index dilation = 1;
+  Index before = 0;
+};
+
+Phase phase_of(const Window& window, std::size_t axis, Index remainder) {
+  const Index stride = window.strides[axis], dilation = window.dilations[axis];
+  const Index common = std::gcd(stride, dilation);
+  Phase phase{.tap_step = stride / common, .dilation = dilation / common};
+  for (Index tap = 0; tap < window.extents[axis]; ++tap) {
+    const Index distance = tap * dilation - window.before[axis] - remainder;
+    if (distance % stride != 0) continue;
+    phase.last_tap = tap;
+    phase.before = distance / stride;
+    ++phase.taps;
+  }
+  return phase;
+}
+
+}  // namespace
+
+void convolve(Schedule& schedule, const View& x, const View& w, const Window& window, const View& y,
+              const Epilogue& epilogue) {
+  convolve_groups(schedule, x, by_group(w, x.shape[1] / w.shape[1]), window, y, epilogue);
+}
+
+View input_gradient(Schedule& schedule, const View& dy, const View& w, const Window& window,
+                    const Shape& shape) {
+  const View dx = schedule.allocate(dy.element, shape, channels_last(shape.size()));
+  const View source = contiguous_along(schedule, dy, 1);
+  const View weights = by_group(w, shape[1] / w.shape[1]).swapped(1, 2);
+  const std::size_t spatial = window.extents.size();
+  Shape remainders;
+  for (std::size_t i = 0; i < spatial; ++i) {
+    remainders.push_back(std::min(window.strides[i], shape[i + 2]));
+  }
+  struct Part {
+    View taps, target;
+    Window window;
+  };
+  std::vector<Part> parts;
+  for (Index index = 0; index < product(remainders); ++index) {
+    Part part{weights, dx, {}};
+    Index rest = index;
+    for (std::size_t i = 0; i < spatial; rest /= remainders[i++]) {
+      const Index remainder = rest % remainders[i], stride = window.strides[i];
+      const Phase phase = phase_of(window, i, remainder);
+      part.taps = part.taps.narrowed(i + 3, phase.last_tap, phase.taps, -phase.tap_step);
+      part.target = part.target.narrowed(i + 2, remainder,
+                                         (shape[i + 2] - remainder - 1) / stride + 1, stride);
+      part.window.extents.push_back(phase.taps);
+      part.window.strides.push_back(1);
+      part.window.dilations.push_back(phase.dilation);
+      part.window.before.push_back(phase.before);
+    }
+    if (part.taps.count() > 0) parts.push_back(part);
+  }
+  if (std::ssize(parts) < product(remainders)) copy(schedule, schedule.real(dx.element, 0), dx);
+  for (const Part& part : parts) {
+    convolve_groups(schedule, source, part.taps, part.window, part.target, {});
+  }
+  return dx;
+}
+
+View weight_gradient(Schedule& schedule, const View& x, const View& dy, const Window& window,
+                     const Shape& shape) {
+  const Index inputs = shape[1], groups = x.shape[1] / inputs, outputs = shape[0] / groups;
+  Shape order;
+  for (std::size_t axis = 2; axis < shape.size(); ++axis) order.push_back(static_cast<Index>(axis));
+  order.push_back(1);
+  order.push_back(0);
+
+  Product product;
+  product.a = padded(schedule, x, window, dy.shape);
+  product.a_batch = {groups, inputs};
+  product.a_rows = window_elements(product.a, window, inputs);
+  product.a_depth = window_starts(product.a, window, dy.shape);
+  product.b = dy;
+  product.b_batch = {groups, outputs * dy.strides[1]};
+  product.b_depth = pixels_of(dy);
+  product.b_column_stride = dy.strides[1];
+  product.c = schedule.allocate(x.element, shape, order);
+  product.c_batch = {groups, outputs};
+  product.c_rows = {product.a_rows.count(), shape[0]};
+  product.columns = outputs;
+  add_product(schedule, "weight gradient", product);
+  return product.c;
+}
+
+}  // namespace backplane::cpu

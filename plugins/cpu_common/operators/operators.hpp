@@ -1,0 +1,109 @@
+// Each of these adds the steps of one operator to a schedule. Inputs may have any strides, and
+// results have the layout that suits the kernel. Where there is arithmetic, the operands are
+// float32, float64 or int64; indices are int64.
+#pragma once
+
+#include <backplane/abi/graph_view.hpp>
+#include <utility>
+#include <vector>
+
+#include "kernels/kernels.hpp"
+#include "planner/schedule.hpp"
+
+namespace backplane::cpu {
+
+// movement.cpp
+
+/// Broadcasts and casts as needed.
+void copy(Schedule& schedule, const View& source, const View& target);
+/// These four return the view itself if it already is as asked.
+View converted(Schedule& schedule, const View& view, bp_element element);
+View widened(Schedule& schedule, const View& view);
+View arranged(Schedule& schedule, const View& view, const Shape& order);
+View contiguous_along(Schedule& schedule, const View& view, std::size_t axis);
+
+View concatenate(Schedule& schedule, Span<const View> parts, std::size_t axis, const Shape& shape);
+View iota(Schedule& schedule, const Shape& shape, std::size_t axis);
+View random(Schedule& schedule, const View& key, const Shape& shape, std::uint32_t stream);
+
+// indexing.cpp
+
+View gather(Schedule& schedule, const View& x, const View& indices, std::size_t axis,
+            const Shape& shape);
+View gather_elements(Schedule& schedule, const View& x, const View& indices, std::size_t axis);
+/// The result has the type of the updates.
+View scatter_elements(Schedule& schedule, const View& x, const View& indices, const View& updates,
+                      std::size_t axis, Index combine);
+
+// reduction.cpp
+
+View reduce(Schedule& schedule, bp_op op, const View& x, Ints axes);
+View running_sums(Schedule& schedule, const View& x, std::size_t axis);
+std::pair<View, View> top_k(Schedule& schedule, const View& x, std::size_t axis, Index count,
+                            bool largest);
+/// These two take float32 alone.
+View softmax(Schedule& schedule, const View& x, std::size_t axis, bool logarithm);
+View normalize(Schedule& schedule, const View& x, const View& scale, const View& bias,
+               float epsilon, bool centred);
+
+// product.cpp
+
+/// What a product does to its sums before it stores them. Either view may be of nothing.
+struct Epilogue {
+  View bias;      ///< One element for each column or channel, next to each other.
+  View residual;  ///< Laid out as the result is.
+  Activation activation;
+};
+
+/// `c` is dense and row-major.
+void multiply_matrices(Schedule& schedule, const View& a, const View& b, const View& c,
+                       const Epilogue& epilogue);
+
+// convolution.cpp
+
+/// One entry for each spatial axis. The padding after an axis follows from the output's shape.
+struct Window {
+  Shape extents;
+  Shape strides;
+  Shape dilations;
+  Shape before;  ///< Padding; a negative one skips elements.
+};
+
+/// The channels of `y` are next to each other. The number of groups follows from the shapes.
+void convolve(Schedule& schedule, const View& x, const View& w, const Window& window, const View& y,
+              const Epilogue& epilogue);
+View input_gradient(Schedule& schedule, const View& dy, const View& w, const Window& window,
+                    const Shape& shape);
+View weight_gradient(Schedule& schedule, const View& x, const View& dy, const Window& window,
+                     const Shape& shape);
+
+// pooling.cpp
+
+struct Pooling {
+  bp_op op;
+  Window window;
+  bool counts_pads = false;
+  bp_element element = BP_F32;  ///< Of the node, before widening.
+  View x = {};
+  View dy = {};
+};
+
+View pool(Schedule& schedule, Pooling pooling, const Shape& shape);
+
+// attention.cpp
+
+/// In float32.
+struct Attention {
+  View q, k, v, mask;
+  float scale;
+  bool causal;
+};
+
+View attend(Schedule& schedule, Attention attention);
+
+// optimizers.cpp
+
+/// Takes and gives the node's own type.
+std::vector<View> optimize(Schedule& schedule, NodeView node, Span<const View> inputs);
+
+}  // namespace backplane::cpu

@@ -1,0 +1,195 @@
+#include "operators/operators.hpp"
+#include "scalar/arithmetic.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// A dense tensor as [outer, count, inner], of which the middle is reduced.
+struct Sandwich {
+  Index outer = 1;
+  Index count = 1;
+  Index inner = 1;
+};
+
+/// Nothing if the reduced axes are not neighbours in that order.
+std::optional<Sandwich> sandwich(const Shape& shape, const Shape& reduced, const Shape& order) {
+  Sandwich sizes;
+  for (const Index axis : order) {
+    if (shape[axis] == reduced[axis]) {
+      (sizes.count == 1 ? sizes.outer : sizes.inner) *= shape[axis];
+    } else if (sizes.inner == 1) {
+      sizes.count *= shape[axis];
+    } else {
+      return std::nullopt;
+    }
+  }
+  return sizes;
+}
+
+/// Reduces each of `parts` parts of the middle axis, into [outer, parts, inner].
+void reduce_parts(Schedule& schedule, Reduce kernel, const View& x, const View& y, Sandwich sizes,
+                  Index parts, Index divisor) {
+  constexpr Index widest = 512;
+  const Index strips = divide_up(sizes.inner, widest), tasks = sizes.outer * parts * strips;
+  const Index items = std::clamp<Index>(x.count() / (2 * item_elements), 1, tasks);
+  schedule.add("reduce", {x, y}, items, [=](const Frame& frame, Index item) {
+    const Range own = share(tasks, items, item);
+    for (Index task = own.begin; task < own.end; ++task) {
+      const Index row = task / strips;
+      const Range columns = chunk(sizes.inner, widest, task % strips);
+      const Range part = share(sizes.count, parts, row % parts);
+      kernel(frame.at(y, row * sizes.inner + columns.begin),
+             frame.at(x, (row / parts * sizes.count + part.begin) * sizes.inner + columns.begin),
+             part.size(), sizes.inner, columns.size(), divisor);
+    }
+  });
+}
+
+/// Calls body(frame, offset in x, offset in y) for each line along the axis. `others` lists what
+/// else it touches.
+template <class Body>
+void add_lines(Schedule& schedule, const char* label, const View& x, const View& y,
+               std::size_t axis, std::pair<View, View> others, Body body,
+               const Workspace& workspace = {}) {
+  const Shape order = y.order();
+  const auto lines_of = [&](const View& view) {
+    return view.narrowed(axis, 0, 1).transposed(order).axes(0, view.rank());
+  };
+  const Axes from = lines_of(x), to = lines_of(y);
+  const Index lines = from.count(), grain = divide_up(item_elements / 2, x.shape[axis] + 16);
+  const auto run = [=](const Frame& frame, Index item) {
+    const Range own = chunk(lines, grain, item);
+    for (Index line = own.begin; line < own.end; ++line) {
+      body(frame, from.offset(line), to.offset(line));
+    }
+  };
+  schedule.add(label, {x, y, others.first, others.second}, divide_up(lines, grain), run, workspace);
+}
+
+/// A tensor like `x`, which is contiguous along the axis.
+View allocate_rows(Schedule& schedule, const View& x, std::size_t axis) {
+  Shape order = x.order();
+  Index* place = std::find(order.begin(), order.end(), static_cast<Index>(axis));
+  std::rotate(place, place + 1, order.end());
+  return schedule.allocate(x.element, x.shape, order);
+}
+
+template <class T>
+struct Entry {
+  T value;
+  Index position;
+};
+
+template <class T>
+void select_best(Span<Entry<T>> entries, Index count, bool largest) {
+  const auto exceeds = [](T a, T b) { return a > b || (a != a && b == b); };
+  std::partial_sort(entries.begin(), entries.begin() + count, entries.end(),
+                    [=](const Entry<T>& a, const Entry<T>& b) {
+                      if (exceeds(a.value, b.value)) return largest;
+                      return exceeds(b.value, a.value) ? !largest : a.position < b.position;
+                    });
+}
+
+}  // namespace
+
+View reduce(Schedule& schedule, bp_op op, const View& x, Ints axes) {
+  Shape shape = x.shape;
+  for (const Index axis : axes) shape[axis] = 1;
+  if (shape == x.shape) return x;
+
+  Shape order = x.order();
+  if (!sandwich(x.shape, shape, order)) {
+    // The reduced axes join the innermost one of them, so that the copy moves long stretches.
+    const auto is_kept = [&](Index axis) { return shape[axis] == x.shape[axis]; };
+    Index* end = order.end();
+    while (is_kept(end[-1])) --end;
+    std::stable_partition(order.begin(), end, is_kept);
+  }
+  View source = arranged(schedule, x, order);
+  Sandwich sizes = *sandwich(x.shape, shape, order);
+  const Index divisor = op == BP_OP_REDUCE_MEAN ? sizes.count : 1;
+  const Reduce kernel = find_reduce(op, x.element);
+  // Long sums go in stages: threads can share them, and rounding errors stay small.
+  const Index longest = sizes.inner == 1 ? 4096 : 256;
+  while (sizes.count > longest) {
+    const Index parts = divide_up(sizes.count, longest);
+    const View partial = schedule.allocate(x.element, {sizes.outer, parts, sizes.inner});
+    reduce_parts(schedule, kernel, source, partial, sizes, parts, 1);
+    source = partial;
+    sizes.count = parts;
+  }
+  const View result = schedule.allocate(x.element, shape, order);
+  reduce_parts(schedule, kernel, source, result, sizes, 1, divisor);
+  return result;
+}
+
+View running_sums(Schedule& schedule, const View& x, std::size_t axis) {
+  const View y = schedule.allocate(x.element, x.shape);
+  visit_arithmetic(x.element, [&]<class T>(T) {
+    using Sum = std::conditional_t<std::is_integral_v<T>, T, double>;
+    add_lines(schedule, "running sums", x, y, axis, {},
+              [=](const Frame& frame, Index from, Index to) {
+                const T* values = frame.at<T>(x, from);
+                T* sums = frame.at<T>(y, to);
+                Sum sum = 0;
+                for (Index i = 0; i < x.shape[axis]; ++i) {
+                  sum = plus<Sum>(sum, values[i * x.strides[axis]]);
+                  sums[i * y.strides[axis]] = static_cast<T>(sum);
+                }
+              });
+  });
+  return y;
+}
+
+std::pair<View, View> top_k(Schedule& schedule, const View& x, std::size_t axis, Index count,
+                            bool largest) {
+  Shape shape = x.shape;
+  const Index length = std::exchange(shape[axis], count);
+  const View best = schedule.allocate(x.element, shape);
+  const View positions = schedule.allocate(BP_I64, shape);
+  visit_arithmetic(x.element, [&]<class T>(T) {
+    Workspace workspace;
+    const auto list = workspace.add<Entry<T>>(length);
+    const auto line = [=](const Frame& frame, Index from, Index to) {
+      Entry<T>* entries = list.in(frame);
+      const T* values = frame.at<T>(x, from);
+      for (Index i = 0; i < length; ++i) entries[i] = {values[i * x.strides[axis]], i};
+      select_best<T>({entries, static_cast<std::size_t>(length)}, count, largest);
+      for (Index i = 0; i < count; ++i) {
+        *frame.at<T>(best, to + i * best.strides[axis]) = entries[i].value;
+        *frame.at<Index>(positions, to + i * best.strides[axis]) = entries[i].position;
+      }
+    };
+    add_lines(schedule, "top k", x, best, axis, {positions, {}}, line, workspace);
+  });
+  return {best, positions};
+}
+
+View softmax(Schedule& schedule, const View& x, std::size_t axis, bool logarithm) {
+  const View rows = contiguous_along(schedule, x, axis), y = allocate_rows(schedule, rows, axis);
+  const auto kernel = logarithm ? log_softmax_row : softmax_row;
+  add_lines(schedule, "softmax", rows, y, axis, {}, [=](const Frame& frame, Index from, Index to) {
+    kernel(frame.at<float>(y, to), frame.at<float>(rows, from), y.shape[axis]);
+  });
+  return y;
+}
+
+View normalize(Schedule& schedule, const View& x, const View& scale, const View& bias,
+               float epsilon, bool centred) {
+  const std::size_t axis = x.rank() - 1;
+  const View rows = contiguous_along(schedule, x, axis), y = allocate_rows(schedule, rows, axis);
+  const View factors = scale ? contiguous_along(schedule, scale, 0) : scale;
+  const View shifts = bias ? contiguous_along(schedule, bias, 0) : bias;
+  add_lines(schedule, "normalize", rows, y, axis, {factors, shifts},
+            [=](const Frame& frame, Index from, Index to) {
+              normalize_row(frame.at<float>(y, to), frame.at<float>(rows, from),
+                            frame.optional<float>(factors), frame.optional<float>(shifts),
+                            y.shape[axis], epsilon, centred);
+            });
+  if (rows.storage != factors.storage && rows.storage != shifts.storage) {
+    schedule.allow_overwrite(rows, y);
+  }
+  return y;
+}
+
+}  // namespace backplane::cpu

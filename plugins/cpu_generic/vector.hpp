@@ -1,0 +1,47 @@
+// The vector type of any CPU: the compiler's own, which becomes SSE2, NEON or plain arithmetic.
+#pragma once
+
+#include <cmath>
+
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
+
+namespace backplane::cpu {
+
+inline constexpr int lanes = 4;
+#if defined(__aarch64__)
+inline constexpr int tile_vectors = 4;
+#else
+inline constexpr int tile_vectors = 2;
+#endif
+
+using Vec = float __attribute__((vector_size(16)));
+
+inline Vec splat(float value) { return Vec{value, value, value, value}; }
+inline Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+
+#if defined(__SSE2__)
+inline Vec at_least(Vec x, Vec low) { return _mm_max_ps(low, x); }
+inline Vec at_most(Vec x, Vec high) { return _mm_min_ps(high, x); }
+inline Vec square_root(Vec x) { return _mm_sqrt_ps(x); }
+#else
+inline Vec at_least(Vec x, Vec low) { return low > x ? low : x; }
+inline Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
+inline Vec square_root(Vec x) {
+  return Vec{std::sqrt(x[0]), std::sqrt(x[1]), std::sqrt(x[2]), std::sqrt(x[3])};
+}
+#endif
+
+inline Vec load_first(const float* source, int count) {
+  return Vec{source[0], count > 1 ? source[1] : 0, count > 2 ? source[2] : 0,
+             count > 3 ? source[3] : 0};
+}
+inline void store_first(float* target, Vec value, int count) {
+  target[0] = value[0];
+  if (count > 1) target[1] = value[1];
+  if (count > 2) target[2] = value[2];
+  if (count > 3) target[3] = value[3];
+}
+
+}  // namespace backplane::cpu
