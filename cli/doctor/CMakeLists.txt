@@ -1,1 +1,1 @@
-target_sources(backplane_commands PRIVATE doctor.cpp)
+target_sources(backplane_commands PRIVATE doctor.cpp layout.cpp page.cpp)

@@ -1,5 +1,7 @@
+// JSON in and out. Only json.cpp sees the JSON library, which is slow to compile.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
@@ -29,20 +31,54 @@ class Field {
   std::vector<Field> items() const;
   std::vector<std::string> keys() const;
 
+  /// Nothing, unless this is an array.
+  std::optional<std::size_t> length() const;
+  /// Nothing, unless the JSON Pointer leads somewhere.
+  std::optional<Field> follow(std::string_view pointer) const;
+  /// A string as it is, null as no text, and anything else as JSON.
+  std::string show() const;
+
   bool flag() const;
   std::int64_t integer(std::int64_t lowest = 0, std::int64_t highest = INT64_MAX) const;
   const std::string& text() const;
-  std::vector<std::string> texts() const;
   Version version() const;
 
   [[noreturn]] void reject(std::string_view expected) const;
 
  private:
+  friend class Draft;
+
   Field(std::shared_ptr<const Json> value, std::string place)
       : value_(std::move(value)), place_(std::move(place)) {}
 
   std::shared_ptr<const Json> value_;  ///< Shares ownership of the whole document.
   std::string place_;
+};
+
+/// A JSON object in the making. Its members keep their order.
+class Draft {
+ public:
+  Draft();
+
+  Draft& set(std::string_view key, std::string_view text);
+  Draft& set(std::string_view key, const Version& version);
+  Draft& set(std::string_view key, const std::vector<std::string>& texts);
+  Draft& set(std::string_view key, Draft object);
+  Draft& set(std::string_view key, std::vector<Draft> objects);
+  Draft& set(std::string_view key, std::integral auto number) {
+    return set_number(key, static_cast<std::int64_t>(number));
+  }
+  Draft& set_flag(std::string_view key, bool flag);
+  /// Null if the text is empty.
+  Draft& set_or_null(std::string_view key, std::string_view text);
+
+  Field finish() { return {std::move(object_), ""}; }
+
+ private:
+  Draft& set_number(std::string_view key, std::int64_t number);
+  Draft& put(std::string_view key, Json value);
+
+  std::shared_ptr<Json> object_;
 };
 
 }  // namespace backplane::core

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "platform/system.hpp"
-#include "probe/vendor_libraries.hpp"
 
 namespace backplane::core {
 namespace {

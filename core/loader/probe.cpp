@@ -168,14 +168,9 @@ std::vector<VendorLibrary> LibrarySearch::bundled(Helper& helper, const Candidat
   return found;
 }
 
-bool LibrarySearch::is_bundled(const Candidate& candidate, const VendorLibrary& library) {
-  return std::ranges::any_of(bundle_directories(candidate.file, directory_of(candidate.path)),
-                             [&](const std::string& directory) {
-                               return absolute_path(directory) == directory_of(library.path);
-                             });
-}
-
-void LibrarySearch::survey(Helper& helper, std::vector<VendorLibrary>& known) const {
+std::vector<VendorLibrary> LibrarySearch::survey(Helper& helper,
+                                                 const std::vector<VendorLibrary>& known) const {
+  std::vector<VendorLibrary> others;
   const std::vector<Directory> directories = directories_for(nullptr);
   for (const std::string_view name : vendor_library_names) {
     for (const auto& release : releases_of(name)) {
@@ -185,9 +180,10 @@ void LibrarySearch::survey(Helper& helper, std::vector<VendorLibrary>& known) co
       if (std::ranges::any_of(known, is_this)) continue;
       VendorLibrary found =
           ask_about_library(helper, name, places(directories, release.second).front());
-      if (found.condition != Condition::missing) known.push_back(std::move(found));
+      if (found.condition != Condition::missing) others.push_back(std::move(found));
     }
   }
+  return others;
 }
 
 }  // namespace backplane::core

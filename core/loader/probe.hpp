@@ -24,10 +24,9 @@ class LibrarySearch {
 
   /// The libraries that lie with the plugin, and so would go with it to another machine.
   static std::vector<VendorLibrary> bundled(Helper& helper, const Candidate& candidate);
-  static bool is_bundled(const Candidate& candidate, const VendorLibrary& library);
 
-  /// Adds each major version of each library that is installed but is not yet in `known`.
-  void survey(Helper& helper, std::vector<VendorLibrary>& known) const;
+  /// Each major version of each library that is installed but is not among the `known`.
+  std::vector<VendorLibrary> survey(Helper& helper, const std::vector<VendorLibrary>& known) const;
 
  private:
   struct Directory {

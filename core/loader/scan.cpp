@@ -84,6 +84,26 @@ Driver Scan::driver(Helper& helper) {
   return *driver_;
 }
 
+Machine Scan::survey(std::vector<VendorLibrary> known) {
+  Machine machine = machine_;
+  machine.libraries = std::move(known);
+  const std::lock_guard lock(survey_mutex_);
+  Helper helper = make_helper(true);
+  try {
+    machine.driver = driver(helper);
+    if (helper.in_process()) return machine;
+    if (!unused_libraries_) {
+      unused_libraries_ = LibrarySearch(options_.library_paths).survey(helper, machine.libraries);
+    }
+    machine.libraries.insert(machine.libraries.end(), unused_libraries_->begin(),
+                             unused_libraries_->end());
+  } catch (const Refusal& refusal) {
+    machine.driver.condition = Condition::broken;
+    machine.driver.detail = "it could not be probed: " + refusal.reason.found;
+  }
+  return machine;
+}
+
 Verdict Scan::vet(Candidate& candidate, const Scope& scope) {
   Verdict verdict;
   verdict.reasons = candidate.unread;

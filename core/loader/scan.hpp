@@ -36,8 +36,6 @@ class Scan {
 
   /// The best first, and those without a manifest last.
   const std::vector<std::unique_ptr<Candidate>>& candidates() const { return candidates_; }
-  /// Without the CUDA stack.
-  const Machine& machine() const { return machine_; }
   const LoaderOptions& options() const { return options_; }
 
   /// Probes, judges and tries the candidate as far as the scope asks, unless that has been done.
@@ -45,10 +43,13 @@ class Scan {
   /// For a candidate that was accepted. Throws a Refusal if its bytes are no longer to be had.
   LoadOrder order_for(Candidate& candidate, const Verdict& verdict);
 
+  /// The whole machine: with its driver, these libraries, and any others that it has.
+  Machine survey(std::vector<VendorLibrary> known);
+
   Helper make_helper(bool for_cuda, bool elsewhere = false) const;
-  Driver driver(Helper& helper);
 
  private:
+  Driver driver(Helper& helper);
   Verdict judge_here(const Candidate& candidate, const Scope& scope, std::vector<std::string> held,
                      Helper& helper);
   void try_devices(Candidate& candidate, const Scope& scope, Helper& helper, Verdict& verdict);
@@ -57,12 +58,15 @@ class Scan {
   LoaderOptions options_;
   std::shared_ptr<Services> services_;
   Lister lister_;
-  Machine machine_;
+  Machine machine_;  ///< Without the CUDA stack.
   std::vector<std::unique_ptr<Candidate>> candidates_;
   std::atomic<std::uint32_t> images_kept_{0};
 
   std::mutex driver_mutex_;
   std::optional<Driver> driver_;
+
+  std::mutex survey_mutex_;
+  std::optional<std::vector<VendorLibrary>> unused_libraries_;
 };
 
 }  // namespace backplane::core

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <backplane/abi/error.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -76,6 +77,13 @@ struct VendorLibrary : Finding {
 /// In the order in which they must be loaded.
 inline constexpr std::array<std::string_view, 4> vendor_library_names = {"cudart", "cublasLt",
                                                                          "cublas", "cudnn"};
+
+/// Such as "libcudnn.so.9".
+inline std::string soname_of(std::string_view name, const Version& version) {
+  std::string soname = concat("lib", name, ".so.", version.major());
+  if (name != "cudart" || version.major() > 11) return soname;
+  return concat(soname, ".", version.major() == 11 ? 0 : version.minor());
+}
 
 struct Machine {
   std::string architecture;

@@ -187,12 +187,6 @@ std::vector<std::string> entries_of(const std::string& directory) {
 
 }  // namespace
 
-std::string soname_of(std::string_view name, const Version& version) {
-  std::string soname = concat("lib", name, ".so.", version.major());
-  if (name != "cudart" || version.major() > 11) return soname;
-  return concat(soname, ".", version.major() == 11 ? 0 : version.minor());
-}
-
 std::string open_for_good(const std::string& path_or_soname) {
   std::string path = absolute_path(Library(path_or_soname, Library::Stay::for_good).path());
   CudnnParts(path).load_if_overshadowed();

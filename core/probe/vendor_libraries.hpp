@@ -4,9 +4,6 @@
 
 namespace backplane::core {
 
-/// Such as "libcudnn.so.9".
-std::string soname_of(std::string_view name, const Version& version);
-
 /// Loads a library for the life of the process, and gives its file. Throws LinkError.
 std::string open_for_good(const std::string& path_or_soname);
 

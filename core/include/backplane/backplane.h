@@ -7,6 +7,7 @@
 #include <backplane/host/handle.h>
 #include <backplane/host/memory.h>
 #include <backplane/host/plan.h>
+#include <backplane/host/report.h>
 #include <backplane/host/runtime.h>
 
 #endif

@@ -20,4 +20,5 @@
 #include <backplane/host/device.hpp>
 #include <backplane/host/graph.hpp>
 #include <backplane/host/operators.hpp>
+#include <backplane/host/report.hpp>
 #include <backplane/host/runtime.hpp>
