@@ -1,0 +1,352 @@
+// The CUDA stack, played by fake libraries. Each test forks, since vendor libraries stay loaded.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "core/loader/fixtures.hpp"
+
+namespace backplane::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Ne;
+using ::testing::Not;
+
+class CudaStack : public PluginDirectory {
+ protected:
+  CudaStack() {
+    options.library_paths.clear();
+    write_driver(driver);
+    add(cuda_fixture());
+  }
+
+  void in_host(const std::function<void()>& body) const {
+    in_child([&] {
+      setenv("LD_LIBRARY_PATH", concat(driver, ':', library_path).c_str(), 1);
+      for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME",
+                               "CUDA_PATH", "CUDA_FORCE_PTX_JIT", "CUDNN_LIB_CONFIG"}) {
+        unsetenv(name);
+      }
+      body();
+    });
+  }
+
+  void expect_refused(const std::string& code, const Texts& words) const {
+    in_host([&] {
+      const std::string text = refusal("cuda.so", code);
+      for (const std::string& word : words) EXPECT_THAT(text, HasSubstr(word));
+      EXPECT_FALSE(is_mapped("libcu"));
+    });
+  }
+
+  /// The version of the cuDNN that the plugin really calls, which it gives in its trial, must also
+  /// be that of the only cuDNN in the host.
+  void expect_cudnn(std::uint64_t version) const {
+    EXPECT_EQ(runtime().open("cuda").info().memory, version);
+    void* cudnn = dlopen("libcudnn.so.9", RTLD_NOW | RTLD_NOLOAD);
+    ASSERT_NE(cudnn, nullptr);
+    EXPECT_EQ(reinterpret_cast<std::size_t (*)()>(dlsym(cudnn, "cudnnGetVersion"))(), version);
+  }
+
+  void expect_accepted() const {
+    in_host([&] { expect_cudnn(91900); });
+  }
+
+  std::string driver = scratch / "driver";
+  std::string toolkit = scratch / "toolkit";
+  std::string library_path = toolkit;
+};
+
+TEST_F(CudaStack, AStackThatFitsIsAcceptedAndReported) {
+  expect_accepted();
+  in_host([&] {
+    const Report report(runtime(), "auto");
+    EXPECT_EQ(report.selected(), "cuda:0");
+    EXPECT_EQ(report.text("/machine/driver/cuda"), "13.0");
+    EXPECT_EQ(report.text("/machine/gpus/0/capability"), "9.0");
+    EXPECT_EQ(report.text("/machine/libraries/3/version"), "9.19.0");
+    EXPECT_EQ(report.text("/machine/libraries/3/path"), toolkit + "/libcudnn.so.9");
+  });
+}
+
+TEST_F(CudaStack, NoDriverIsAReasonOfItsOwn) {
+  fs::remove_all(driver);
+  if (doctor({}).out.find("no NVIDIA driver") == std::string::npos) {
+    GTEST_SKIP() << "this machine has a real driver";
+  }
+  expect_refused("driver_missing", {"libcuda.so.1"});
+}
+
+TEST_F(CudaStack, EachFaultOfTheDriverHasItsOwnReasonWithTheFile) {
+  for (const auto& [setting, code] : {std::pair{"status=34", "driver_stub"},
+                                      {"status=100", "no_gpu"},
+                                      {"gpu0=0", "no_gpu"},
+                                      {"status=803", "driver_kernel_mismatch"},
+                                      {"status=804", "driver_compat_unsupported"},
+                                      {"status=999", "driver_broken"},
+                                      {"constructor=abort", "driver_crashed"},
+                                      {"version=12080", "driver_too_old"}}) {
+    write_driver(driver, {setting});
+    expect_refused(code, {setting == std::string("constructor=abort") ? "libcuda.so.1"
+                                                                      : driver + "/libcuda.so.1"});
+  }
+}
+
+TEST_F(CudaStack, ADriverOfAnOlderMinorRunsACubinButNotPtx) {
+  add(cuda_fixture(13, R"("sm_90","compute_75")"));
+  expect_accepted();
+  add(cuda_fixture(13, R"("sm_80","compute_75")"));
+  expect_refused("driver_too_old_for_ptx", {"CUDA 13.1", "CUDA 13.0"});
+  write_driver(driver, {"version=13010"});
+  expect_accepted();
+}
+
+TEST_F(CudaStack, AGpuWithoutCodeIsRefusedWithTheTargets) {
+  add(cuda_fixture(13, R"("sm_80","sm_100","compute_100")"));
+  expect_refused("gpu_unsupported", {"sm_80, sm_100, compute_100", "(sm_90)"});
+}
+
+TEST_F(CudaStack, OfTwoGpusOnlyTheOneThatFitsIsOfferedOrTested) {
+  write_driver(driver, {"gpu0=70", "gpu1=90"});
+  PluginFixture plugin = cuda_fixture();
+  plugin.settings = {"devices=2", "marker=" + marker};
+  add(plugin);
+  in_host([&] {
+    const Runtime host = runtime();
+    EXPECT_EQ(host.devices("cuda").size(), 1U);
+    EXPECT_STREQ(host.open("cuda").info().id, "cuda:1");
+    EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { host.open("cuda:0"); }),
+                HasSubstr("gpu_unsupported"));
+    EXPECT_EQ(Report(host).text("/plugins/0/devices/0/reasons/0/code"), "gpu_unsupported");
+  });
+  EXPECT_EQ(marks_of(marker, "self_test").size(), 1U);
+}
+
+TEST_F(CudaStack, ALibraryForAnotherCudaMajorIsRefusedButAnotherMinorIsFine) {
+  write_cudnn(toolkit, 91900, 12090);
+  expect_refused("library_cuda_mismatch", {"CUDA 13", "CUDA 12.9", toolkit + "/libcudnn.so.9"});
+  write_cudnn(toolkit, 91900, 13020);
+  expect_accepted();
+  write_library(toolkit + "/libcublas.so.13", {"version=130100", "cuda=12080"});
+  expect_refused("library_cuda_mismatch", {"cuBLAS 13.1.0", "CUDA 12.8"});
+}
+
+TEST_F(CudaStack, AnOlderCudnnIsRefusedWithBothVersionsAndTheFile) {
+  write_cudnn(toolkit, 90201, 13000);
+  expect_refused("library_too_old", {"9.19", "9.2.1", toolkit + "/libcudnn.so.9"});
+}
+
+TEST_F(CudaStack, ACudnnOfAnotherMajorIsFoundAndNamed) {
+  PluginFixture plugin = cuda_fixture();
+  plugin.extra = R"(,"cuda":{"toolkit":"13.0","targets":["sm_90"],)"
+                 R"("libraries":[{"name":"cudnn","built":"10.1.0","minimum":"10.1"}]})";
+  add(plugin);
+  expect_refused("library_wrong_major", {"10.1", "9.19.0", toolkit + "/libcudnn.so.9"});
+}
+
+TEST_F(CudaStack, ALibraryThatCrashesOrDoesNotLoadIsNamed) {
+  write_library(toolkit + "/libcublas.so.13", {"constructor=segfault"});
+  expect_refused("library_broken", {toolkit + "/libcublas.so.13", "SIGSEGV"});
+  write_middle_library(toolkit + "/libcublas.so.13", "libabsent.so.1");
+  expect_refused("library_broken", {"libabsent.so.1"});
+}
+
+TEST_F(CudaStack, AnyMissingPartOfCudnnIsNamed) {
+  for (const char* part : {"graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled",
+                           "engines_runtime_compiled"}) {
+    write_cudnn(toolkit, 91900, 13000);
+    const std::string name = concat("libcudnn_", part, ".so.9");
+    fs::remove(concat(toolkit, '/', name));
+    expect_refused("cudnn_incomplete", {name});
+  }
+}
+
+TEST_F(CudaStack, APartOfCudnnFromAnotherInstallationIsNamed) {
+  const std::string stray = write_library(driver + "/libcudnn_ops.so.9", {"version=91400"});
+  expect_refused("cudnn_mixed", {stray});
+  fs::remove(stray);
+  expect_refused("cudnn_mixed", {write_library(driver + "/libcudnn_heuristic.so.9")});
+}
+
+TEST_F(CudaStack, EveryReasonIsGivenNotOnlyTheFirst) {
+  write_driver(driver, {"version=12080", "gpu0=70"});
+  write_cudnn(toolkit, 90100, 12040);
+  in_host([&] {
+    const Runtime host = runtime();
+    host.open("auto");
+    EXPECT_THAT(codes_of(verdict_on(Report(host), "cuda.so")),
+                ElementsAre("driver_too_old", "gpu_unsupported", "library_too_old",
+                            "library_cuda_mismatch"));
+  });
+}
+
+TEST_F(CudaStack, OfTwoToolkitsTheNewestThatFitsIsChosen) {
+  fs::remove(plugins / "cuda.so");
+  library_path.clear();
+  for (const int major : {12, 13}) {
+    PluginFixture plugin = cuda_fixture(major);
+    plugin.settings = {concat("label=for ", major)};
+    plugin.write(concat(plugins / "cuda", major, ".so"));
+    options.library_paths.push_back(concat(scratch / "cuda", major));
+    write_toolkit(options.library_paths.back(), major * 1000);
+  }
+  in_host([&] { EXPECT_STREQ(runtime().open("cuda").info().name, "for 13"); });
+  write_driver(driver, {"version=12080"});
+  in_host([&] { EXPECT_STREQ(runtime().open("cuda").info().name, "for 12"); });
+}
+
+TEST_F(CudaStack, TheHostsOwnCudnnIsUsedIfItFits) {
+  write_cudnn(scratch / "host", 92000, 13000);
+  in_host([&] {
+    setenv("LD_LIBRARY_PATH", concat(driver, ':', scratch / "host:", toolkit).c_str(), 1);
+    options.library_paths = {toolkit};
+    ASSERT_NE(dlopen((scratch / "host/libcudnn.so.9").c_str(), RTLD_NOW), nullptr);
+    expect_cudnn(92000);
+  });
+}
+
+TEST_F(CudaStack, ACudnnThatTheHostLoadedEvenAfterTheTrialIsAClash) {
+  for (const int version : {91400, 8907}) {
+    write_cudnn(scratch / "host", version, 13000);
+    const std::string own =
+        scratch / (version < 10000 ? "host/libcudnn.so.8" : "host/libcudnn.so.9");
+    in_host([&] {
+      const Runtime host = runtime();
+      ASSERT_EQ(host.devices("cuda").size(), 1U);
+      ASSERT_NE(dlopen(own.c_str(), RTLD_NOW), nullptr);
+      EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { host.open("cuda"); }),
+                  AllOf(HasSubstr("library_clash"), HasSubstr(own), HasSubstr("isolated")));
+    });
+  }
+}
+
+TEST_F(CudaStack, ACudnnThatWasUpgradedUnderTheHostIsCaughtFromInside) {
+  write_cudnn(toolkit, 91400, 13000);
+  in_host([&] {
+    ASSERT_NE(dlopen((toolkit + "/libcudnn.so.9").c_str(), RTLD_NOW), nullptr);
+    ASSERT_NE(dlopen((toolkit + "/libcudnn_graph.so.9").c_str(), RTLD_NOW), nullptr);
+    fs::remove_all(toolkit);
+    write_toolkit(toolkit, 13000);
+    EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("cuda"); }),
+                AllOf(HasSubstr("library_clash"), HasSubstr("9.14.0")));
+  });
+}
+
+TEST_F(CudaStack, ADriverThatHangsOrCrashesIsAcceptedAfterItRecoversAndARescan) {
+  options.trial_timeout = 1s;
+  for (const auto& each : {std::pair{"hang", "driver_hung"}, {"segfault", "driver_crashed"}}) {
+    const std::string cure = scratch / each.first;
+    write_driver(driver, {concat("cuInit=", each.first), "cure=" + cure});
+    in_host([&] {
+      const Runtime host = runtime();
+      EXPECT_THAT(host.open("auto").passed_over(), HasSubstr(each.second));
+      write_file(cure, "");
+      host.rescan();
+      EXPECT_STREQ(host.open("auto").info().id, "cuda:0");
+    });
+  }
+}
+
+TEST_F(CudaStack, ANamedDeviceIsARequirementAndAutoIsAPreference) {
+  write_driver(driver, {"status=100"});
+  in_host([&] {
+    const Runtime host = runtime();
+    EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { host.open("cuda"); }),
+                AllOf(HasSubstr("no_gpu"), HasSubstr("CUDA_VISIBLE_DEVICES")));
+    const Device device = host.open("auto");
+    EXPECT_STREQ(device.info().id, "good:0");
+    EXPECT_THAT(device.passed_over(), HasSubstr("no_gpu"));
+    setenv("BACKPLANE_DEVICE", "cuda", 1);
+    failure_of(BP_NO_DEVICE, [&] { host.open(); });
+  });
+}
+
+TEST_F(CudaStack, ARequestForTheCpuNeverTouchesCuda) {
+  write_driver(driver, {"marker=" + marker});
+  in_host([&] { EXPECT_THAT(runtime().open("cpu").passed_over(), IsEmpty()); });
+  EXPECT_FALSE(fs::exists(marker));
+}
+
+TEST_F(CudaStack, AHostMayListDevicesAndThenForkAChildThatUsesTheGpu) {
+  write_driver(driver, {"marker=" + marker});
+  in_host([&] {
+    const Runtime host = runtime();
+    EXPECT_EQ(host.devices().size(), 2U);
+    EXPECT_THAT(marks_of(marker, "cuInit"), AllOf(Not(IsEmpty()), Each(Ne(getpid()))));
+    EXPECT_FALSE(is_mapped("libcu"));
+    in_child([&] { EXPECT_STREQ(host.open("auto").info().id, "cuda:0"); });
+  });
+}
+
+TEST_F(CudaStack, LibrariesBesideThePluginWinOverAWholeOtherInstallation) {
+  write_toolkit(plugins.path(), 13000);
+  write_cudnn(plugins.path(), 92100, 13000);
+  write_cudnn(toolkit, 91400, 13000);
+  for (const char* build : {"linked", "origin"}) {
+    PluginFixture plugin = cuda_fixture();
+    plugin.build = build;
+    add(plugin);
+    in_host([&] { expect_cudnn(92100); });
+  }
+}
+
+TEST_F(CudaStack, LibrariesFromPipAndCondaAreFoundWhereTheHostOrItsEnvironmentPoints) {
+  library_path.clear();
+  const std::string site = scratch / "venv/lib/python3.12/site-packages";
+  write_toolkit(site + "/nvidia/cu13/lib", 13000);
+  fs::remove(site + "/nvidia/cu13/lib/libcudnn.so.9");
+  write_cudnn(site + "/nvidia/cudnn/lib", 92200, 13000);
+  write_toolkit(scratch / "conda/lib", 13000);
+  write_cudnn(scratch / "conda/lib", 92200, 13000);
+  for (const auto& each : {std::pair{"VIRTUAL_ENV", scratch / "venv"},
+                           {"PYTHONPATH", site},
+                           {"CONDA_PREFIX", scratch / "conda"}}) {
+    in_host([&] {
+      setenv(each.first, each.second.c_str(), 1);
+      expect_cudnn(92200);
+    });
+  }
+  options.library_paths = {site};
+  in_host([&] { expect_cudnn(92200); });
+}
+
+TEST_F(CudaStack, AnEnvironmentWhoseLibrariesDoNotFitIsPassedOver) {
+  write_cudnn(scratch / "site/nvidia/cudnn/lib", 91900, 12090);
+  options.library_paths = {scratch / "site"};
+  in_host([&] {
+    expect_cudnn(91900);
+    EXPECT_FALSE(is_mapped(scratch / "site"));
+  });
+}
+
+TEST_F(CudaStack, PluginsAreJudgedAgainstAnotherMachineWithoutRunning) {
+  write_driver(driver, {"version=12080", "gpu0=86"});
+  write_toolkit(scratch / "old", 12080);
+  library_path = scratch / "old";
+  in_host([&] {
+    write_file(scratch / "theirs.json", Report(Runtime({.plugin_paths = {driver}})).json());
+  });
+  PluginFixture fitting = cuda_fixture(12, R"("sm_80")");
+  fitting.settings = {"marker=" + marker};
+  fitting.write(plugins / "cuda12.so");
+  const Report report = Report::for_machine(runtime(), read_file(scratch / "theirs.json"), "auto");
+  EXPECT_THAT(codes_of(verdict_on(report, "cuda.so")), ::testing::Contains("driver_too_old"));
+  EXPECT_TRUE(verdict_on(report, "cuda12.so").accepted);
+  EXPECT_EQ(report.selected(), "cuda:0");
+  EXPECT_FALSE(fs::exists(marker));
+
+  // What lies beside a plugin goes with it.
+  write_cudnn(plugins.path(), 90100, 12080);
+  EXPECT_THAT(codes_of(verdict_on(Report::for_machine(runtime(), report.json()), "cuda12.so")),
+              ElementsAre("library_too_old"));
+}
+
+}  // namespace
+}  // namespace backplane::testing
