@@ -6,7 +6,7 @@
 #include <backplane/host/handle.hpp>
 #include <memory>
 
-#include "boundary.hpp"
+#include <backplane/host/boundary.hpp>
 #include "onnx/network.hpp"
 
 namespace backplane::nn {
