@@ -68,6 +68,7 @@ struct Network {
   /// The file's ModelProto without its graph, and that graph without its initializers.
   std::string model_fields;
   std::string graph_fields;
+  bool fields_have_external_data = false;
 };
 
 }  // namespace backplane::nn

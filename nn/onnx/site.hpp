@@ -15,7 +15,8 @@ class Site {
   class Context {
    public:
     virtual Program& program() = 0;
-    virtual Value& value(ValueId id) = 0;
+    virtual Value value(ValueId id) = 0;
+    virtual void define(ValueId id, Value value) = 0;
     virtual Tensor known(Value value) = 0;
 
    protected:
@@ -40,6 +41,8 @@ class Site {
   Tensor known(std::size_t position) const { return context_.known(input(position)); }
   /// The same, for an input that has one element.
   Tensor known_scalar(std::size_t position) const;
+  /// The same, for a list of extents, axes or the like.
+  Integers known_integers(std::size_t position) const;
 
   bool wants_output(std::size_t position) const {
     return position < node_.outputs.size() && node_.outputs[position] != BP_NONE;
@@ -55,6 +58,8 @@ class Site {
     return integer(attribute, fallback) != 0;
   }
   std::string_view text(std::string_view attribute, std::string_view fallback) const;
+  /// The position of a text attribute's value among the choices, of which the first is its default.
+  std::size_t choice(std::string_view attribute, Span<const std::string_view> choices) const;
   /// Empty if the attribute is missing.
   Integers integers(std::string_view attribute) const;
   /// A list that is an attribute before opset `since`, and an input from then on.
@@ -65,6 +70,8 @@ class Site {
   Value constant(Ints values) const;
 
  private:
+  static constexpr std::int64_t list_limit = 1 << 20;
+
   Context& context_;
   const Node& node_;
 };

@@ -1,0 +1,338 @@
+#include "onnx/graph_reader.hpp"
+
+#include <array>
+#include <optional>
+#include <unordered_map>
+
+#include "onnx/order.hpp"
+#include "onnx/port_reader.hpp"
+#include "onnx/schema.hpp"
+#include "onnx/text.hpp"
+
+namespace backplane::nn {
+namespace {
+
+constexpr int nesting_limit = 64;
+constexpr std::size_t node_limit = std::size_t{1} << 20;
+constexpr std::size_t inlined_bytes_limit = std::size_t{1} << 28;
+
+using Views = std::vector<std::string_view>;
+
+Views find_all(std::string_view message, std::uint32_t number) {
+  Views found;
+  proto::for_each_field(message, [&](proto::Field& field) {
+    if (field.number() == number) found.push_back(field.bytes());
+  });
+  return found;
+}
+
+bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// The version of the standard domain among a model's or function's imports.
+std::optional<int> standard_opset(const Views& imports) {
+  std::optional<int> version;
+  for (const std::string_view import : imports) {
+    if (!is_standard(proto::find_bytes(import, proto::opset::domain))) continue;
+    proto::for_each_field(import, [&](proto::Field& field) {
+      if (field.number() != proto::opset::version) return;
+      version = static_cast<int>(std::clamp<std::int64_t>(field.integer(), 0, INT32_MAX));
+    });
+  }
+  return version;
+}
+
+struct NodeProto {
+  explicit NodeProto(std::string_view message) {
+    proto::for_each_field(message, [&](proto::Field& field) {
+      switch (field.number()) {
+        case proto::node::input: inputs.push_back(field.bytes()); break;
+        case proto::node::output: outputs.push_back(field.bytes()); break;
+        case proto::node::attribute: attributes.push_back(field.bytes()); break;
+        case proto::node::name: name = field.bytes(); break;
+        case proto::node::op_type: type = field.bytes(); break;
+        case proto::node::domain: domain = field.bytes(); break;
+        case proto::node::overload: overload = field.bytes(); break;
+        default: break;
+      }
+    });
+    if (name.empty() && !outputs.empty()) name = outputs[0];
+  }
+
+  std::string_view name, type, domain, overload;
+  Views inputs, outputs, attributes;
+};
+
+struct Scope;
+
+/// An AttributeProto, and the scope in which it was written.
+struct AttributeSource {
+  std::string_view message;
+  const Scope* scope;
+};
+using AttributeSources = std::map<std::string_view, AttributeSource>;
+
+/// The names of one graph, or of one call of a function.
+struct Scope {
+  const Scope* outer = nullptr;                  ///< A branch sees the names around it.
+  const AttributeSources* parameters = nullptr;  ///< Those of the function that is being inlined.
+  int opset = 0;
+  std::unordered_map<std::string_view, ValueId> values = {};
+
+  void bind(std::string_view name, ValueId id) {
+    if (!values.emplace(name, id).second) fail(BP_BAD_FILE, "two values are named ", quote(name));
+  }
+  ValueId find(std::string_view name, std::string_view reader) const {
+    for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+      const auto found = scope->values.find(name);
+      if (found != scope->values.end()) return found->second;
+    }
+    fail(BP_BAD_FILE, "nothing makes the value ", quote(name), ", which ", quote(reader), " needs");
+  }
+  std::vector<ValueId> find(const Views& names, std::string_view reader) const {
+    std::vector<ValueId> ids;
+    for (const std::string_view name : names) {
+      ids.push_back(name.empty() ? BP_NONE : find(name, reader));
+    }
+    return ids;
+  }
+};
+
+/// A node's attributes, with references to a function's parameters followed.
+AttributeSources attributes_of(const NodeProto& node, const Scope& scope) {
+  AttributeSources sources;
+  for (const std::string_view message : node.attributes) {
+    const std::string_view name = proto::find_bytes(message, proto::attribute::name);
+    const std::string_view parameter = proto::find_bytes(message, proto::attribute::ref_attr_name);
+    if (parameter.empty()) {
+      sources[name] = {message, &scope};
+    } else if (scope.parameters != nullptr && scope.parameters->contains(parameter)) {
+      sources[name] = scope.parameters->at(parameter);
+    }
+  }
+  return sources;
+}
+
+class GraphReader {
+ public:
+  GraphReader(Network& network, ExternalData& external, Unsupported& unsupported)
+      : network_(network), external_(external), unsupported_(unsupported) {}
+
+  void read() {
+    const Views imports = find_all(network_.model_fields, proto::model::opset_import);
+    if (imports.empty()) fail(BP_BAD_FILE, "it is cut short or damaged: it names no opset");
+    for (const std::string_view function : find_all(network_.model_fields, proto::model::functions)) {
+      functions_[{proto::find_bytes(function, proto::function::domain),
+                  proto::find_bytes(function, proto::function::name),
+                  proto::find_bytes(function, proto::function::overload)}] = function;
+    }
+    Scope scope{.opset = standard_opset(imports).value_or(0)};
+    // The scope points into these, while more weights join the network's own.
+    std::vector<std::string> names;
+    for (const Weight& weight : network_.weights) names.push_back(weight.name);
+    const std::set<std::string_view> initializers(names.begin(), names.end());
+
+    // Older models list their initializers among their inputs.
+    for (const std::string_view input : find_all(network_.graph_fields, proto::graph::input)) {
+      const std::string_view name = proto::find_bytes(input, proto::value_info::name);
+      if (initializers.contains(name)) continue;
+      network_.inputs.push_back(read_port(input, unsupported_));
+      declare(scope, name);
+    }
+    for (std::size_t i = 0; i < names.size(); ++i) network_.weights[i].id = declare(scope, names[i]);
+    for (const std::string_view output : find_all(network_.graph_fields, proto::graph::output)) {
+      network_.outputs.push_back(read_port(output, unsupported_));
+    }
+    if (network_.outputs.empty()) fail(BP_BAD_FILE, "its graph has no outputs");
+    network_.body = read_body(network_.graph_fields, scope, 0);
+  }
+
+ private:
+  ValueId declare(Scope& scope, std::string_view name) {
+    scope.bind(name, network_.value_count);
+    return network_.value_count++;
+  }
+
+  NamedTensor read_nested_tensor(std::string_view message) {
+    return read_tensor(Source(message), {0, message.size()}, external_, unsupported_);
+  }
+
+  Body read_body(std::string_view graph, Scope& scope, int depth) {
+    for (const std::string_view sparse : find_all(graph, proto::graph::sparse_initializer)) {
+      unsupported_.types.insert("sparse tensor");
+      declare(scope, proto::find_bytes(proto::find_bytes(sparse, proto::sparse_tensor::values), proto::tensor::name));
+    }
+    Body body;
+    read_nodes(find_all(graph, proto::graph::node), scope, depth, body);
+    for (const std::string_view output : find_all(graph, proto::graph::output)) {
+      const std::string_view name = proto::find_bytes(output, proto::value_info::name);
+      body.outputs.push_back(scope.find(name, "the graph's outputs"));
+    }
+    put_in_order(body);
+    return body;
+  }
+
+  Body read_branch(std::string_view graph, const Scope& outer, int depth) {
+    Scope scope{&outer, outer.parameters, outer.opset};
+    for (const std::string_view message : find_all(graph, proto::graph::initializer)) {
+      const ValueId id = declare(scope, proto::find_bytes(message, proto::tensor::name));
+      NamedTensor read = read_nested_tensor(message);
+      network_.weights.push_back({std::move(read.name), id, std::move(read.tensor)});
+    }
+    for (const std::string_view input : find_all(graph, proto::graph::input)) {
+      const std::string_view name = proto::find_bytes(input, proto::value_info::name);
+      if (!scope.values.contains(name)) declare(scope, name);
+    }
+    return read_body(graph, scope, depth);
+  }
+
+  void read_nodes(const Views& messages, Scope& scope, int depth, Body& body) {
+    if (depth > nesting_limit) {
+      fail(BP_BAD_FILE, "its functions and branches nest more than ", nesting_limit, " deep");
+    }
+    count_nodes(messages.size());
+    const std::vector<NodeProto> nodes(messages.begin(), messages.end());
+    // All outputs come first, because a file may list its nodes in any order.
+    for (const NodeProto& node : nodes) {
+      for (const std::string_view output : node.outputs) {
+        if (!output.empty()) declare(scope, output);
+      }
+    }
+    for (const NodeProto& node : nodes) {
+      const auto function = functions_.find({node.domain, node.type, node.overload});
+      if (function != functions_.end()) {
+        inline_call(node, function->second, scope, depth, body);
+      } else {
+        read_node(node, scope, depth, body);
+      }
+    }
+  }
+
+  void read_node(const NodeProto& from, const Scope& scope, int depth, Body& body) {
+    Node node;
+    node.name = from.name;
+    node.type = is_standard(from.domain) ? std::string(from.type) : concat(from.domain, '.', from.type);
+    node.opset = scope.opset;
+    node.inputs = scope.find(from.inputs, from.name);
+    node.outputs = scope.find(from.outputs, from.name);
+    const AttributeSources sources = attributes_of(from, scope);
+    for (const auto& [name, source] : sources) {
+      if (source.scope != &scope) count_inlined(source.message);
+      const std::string_view graph = proto::find_bytes(source.message, proto::attribute::g);
+      if (graph.empty()) {
+        node.attributes.push_back(read_attribute(name, source.message));
+      } else {
+        node.branches.insert(name == "then_branch" ? node.branches.begin() : node.branches.end(),
+                             read_branch(graph, *source.scope, depth + 1));
+      }
+    }
+    if (node.type == "Constant") return add_constant(node);
+    body.nodes.push_back(std::move(node));
+  }
+
+  Attribute read_attribute(std::string_view name, std::string_view message) {
+    Attribute attribute;
+    attribute.name = name;
+    std::int64_t type = 0;
+    proto::for_each_field(message, [&](proto::Field& field) {
+      switch (field.number()) {
+        case proto::attribute::i:
+        case proto::attribute::ints:
+          return field.integers([&](std::int64_t value) { attribute.integers.push_back(value); });
+        case proto::attribute::f:
+        case proto::attribute::floats:
+          return field.floats([&](float value) { attribute.reals.push_back(value); });
+        case proto::attribute::s: attribute.text = field.bytes(); return;
+        case proto::attribute::t: attribute.tensor = read_nested_tensor(field.bytes()).tensor; return;
+        case proto::attribute::type: type = field.integer(); return;
+        default: return;
+      }
+    });
+    // A proto3 writer leaves out a zero.
+    if (type == proto::attribute_type::integer) attribute.integers.resize(1);
+    if (type == proto::attribute_type::real) attribute.reals.resize(1);
+    return attribute;
+  }
+
+  void add_constant(const Node& node) {
+    if (node.attributes.size() != 1 || node.outputs.size() != 1 || node.outputs[0] == BP_NONE) {
+      fail(BP_BAD_FILE, "the Constant ", quote(node.name), " must have one value and one output");
+    }
+    const Attribute& value = node.attributes[0];
+    const std::string& form = value.name;
+    Tensor tensor = value.tensor;
+    if (form == "value_int" || form == "value_ints") {
+      tensor = Tensor::of_integers({std::ssize(value.integers)}, value.integers);
+    } else if (form == "value_float" || form == "value_floats") {
+      tensor = Tensor({BP_F32, {std::ssize(value.reals)}}, value.reals.data());
+    } else if (form == "value_string" || form == "value_strings" || form == "sparse_value") {
+      unsupported_.types.insert(form == "sparse_value" ? "sparse tensor" : "string");
+    }
+    const bool is_scalar = form == "value_int" || form == "value_float";
+    if ((!tensor && unsupported_.types.empty()) || (is_scalar && tensor.count() != 1)) {
+      fail(BP_BAD_FILE, "the Constant ", quote(node.name), " has no value");
+    }
+    network_.weights.push_back({node.name, node.outputs[0], is_scalar ? tensor.reshaped({}) : tensor});
+  }
+
+  void inline_call(const NodeProto& call, std::string_view function, const Scope& caller, int depth,
+                   Body& body) {
+    if (std::ranges::count(calls_in_progress_, function.data()) > 0) {
+      fail(BP_BAD_FILE, "its functions have a cycle: ", quote(call.type), " calls itself");
+    }
+    count_inlined(function);
+    const Views inputs = find_all(function, proto::function::input);
+    const Views outputs = find_all(function, proto::function::output);
+    if (call.inputs.size() > inputs.size() || call.outputs.size() > outputs.size()) {
+      fail(BP_BAD_FILE, "the node ", quote(call.name), " has more inputs or outputs than its function");
+    }
+    AttributeSources parameters = attributes_of(call, caller);
+    const Views imports = find_all(function, proto::function::opset_import);
+    Scope scope{nullptr, &parameters, standard_opset(imports).value_or(caller.opset)};
+    for (const std::string_view fallback : find_all(function, proto::function::attribute_proto)) {
+      parameters.try_emplace(proto::find_bytes(fallback, proto::attribute::name), fallback, &scope);
+    }
+    const std::vector<ValueId> arguments = caller.find(call.inputs, call.name);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      scope.bind(inputs[i], i < arguments.size() ? arguments[i] : BP_NONE);
+    }
+
+    calls_in_progress_.push_back(function.data());
+    read_nodes(find_all(function, proto::function::node), scope, depth + 1, body);
+    calls_in_progress_.pop_back();
+
+    const std::vector<ValueId> results = caller.find(call.outputs, call.name);
+    count_nodes(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const ValueId made = scope.find(outputs[i], call.name);
+      body.nodes.push_back({std::string(call.name), "Identity", 1, {made}, {results[i]}, {}, {}});
+    }
+  }
+
+  void count_nodes(std::size_t count) {
+    if ((node_count_ += count) > node_limit) {
+      fail(BP_BAD_FILE, "it has more than ", node_limit, " nodes, with its functions inlined");
+    }
+  }
+  void count_inlined(std::string_view message) {
+    if ((inlined_bytes_ += message.size()) > inlined_bytes_limit) {
+      fail(BP_BAD_FILE, "its functions take more than ", inlined_bytes_limit >> 20, " MiB inlined");
+    }
+  }
+
+  Network& network_;
+  ExternalData& external_;
+  Unsupported& unsupported_;
+  /// By domain, name and overload.
+  std::map<std::array<std::string_view, 3>, std::string_view> functions_;
+  std::vector<const char*> calls_in_progress_;
+  std::size_t node_count_ = 0;
+  std::size_t inlined_bytes_ = 0;
+};
+
+}  // namespace
+
+void read_graph(Network& network, ExternalData& external, Unsupported& unsupported) {
+  GraphReader(network, external, unsupported).read();
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,49 @@
+#include "onnx/operators/common.hpp"
+#include "onnx/operators/einsum.hpp"
+
+namespace backplane::nn {
+namespace {
+
+Value lower_matmul(const Site& site) {
+  Value a = site.input(0);
+  Value b = site.input(1);
+  const bool a_is_vector = a.shape().size() == 1;
+  const bool b_is_vector = b.shape().size() == 1;
+  const Value result = matmul(a_is_vector ? along(a, 1, 2) : a, b_is_vector ? along(b, 0, 2) : b);
+  const Shape full = result.shape();
+  Shape shape = before(full, full.size() - 2);
+  if (!a_is_vector) shape.push_back(full[full.size() - 2]);
+  if (!b_is_vector) shape.push_back(full.back());
+  return reshape(result, shape);
+}
+
+Value scaled(Value x, double factor) {
+  if (factor == 1) return x;
+  return is_float(x.element()) ? x * factor : cast(cast(x, BP_F64) * factor, x.element());
+}
+
+Value lower_gemm(const Site& site) {
+  require(site.input(0).shape().size() == 2 && site.input(1).shape().size() == 2, "it needs two matrices");
+  const Value result = scaled(matmul(site.input(0), site.input(1), site.flag("transA"), site.flag("transB")),
+                              site.real("alpha", 1));
+  const double beta = site.real("beta", 1);
+  return site.has_input(2) && beta != 0 ? result + scaled(site.input(2), beta) : result;
+}
+
+Value lower_einsum(const Site& site) {
+  std::vector<Value> operands;
+  for (std::size_t i = 0; i < site.input_count(); ++i) operands.push_back(site.input(i));
+  return einsum(site.text("equation", ""), operands);
+}
+
+constexpr Operator operators[] = {
+    {"MatMul", lower_matmul},
+    {"Gemm", lower_gemm},
+    {"Einsum", lower_einsum},
+};
+
+}  // namespace
+
+Operators product_operators() { return {operators, std::size(operators)}; }
+
+}  // namespace backplane::nn

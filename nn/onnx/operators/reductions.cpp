@@ -1,0 +1,112 @@
+#include "onnx/operators/common.hpp"
+
+namespace backplane::nn {
+namespace {
+
+Value without_axes(const Site& site, Value reduced, Ints axes) {
+  if (site.flag("keepdims", true)) return reduced;
+  const Shape kept = reduced.shape();
+  Shape shape;
+  for (std::size_t axis = 0; axis < kept.size(); ++axis) {
+    if (std::ranges::count(axes, std::int64_t(axis)) == 0) shape.push_back(kept[axis]);
+  }
+  return reshape(reduced, shape);
+}
+
+/// `reduce` keeps the axes, and may give a wider type.
+template <Value (*reduce)(Value, Ints), int axes_are_input_since = 18>
+Value reduction(const Site& site) {
+  const TensorType type = site.input().type();
+  Shape axes = axes_in(site.integers("axes", axes_are_input_since, 1), type.rank());
+  if (axes.empty() && !site.flag("noop_with_empty_axes")) axes = axis_range(0, type.rank());
+  std::ranges::sort(axes);
+  return without_axes(site, cast(reduce(site.input(), axes), type.element), axes);
+}
+
+template <bp_op op>
+Value plain(Value x, Ints axes) {
+  return node(op, {x.element() == BP_BOOL ? cast(x, BP_U8) : x}, {{BP_ATTR_AXES, axes}});
+}
+
+Value as_real(Value x) { return is_float(x.element()) ? widened(x) : cast(x, BP_F64); }
+
+Value average(Value x, Ints axes) { return mean(is_float(x.element()) ? x : as_real(x), axes); }
+Value l1(Value x, Ints axes) { return sum(absolute(x), axes); }
+Value sum_square(Value x, Ints axes) {
+  const Value wide = widened(x);
+  return sum(wide * wide, axes);
+}
+Value l2(Value x, Ints axes) { return sqrt(sum_square(as_real(x), axes)); }
+Value log_sum(Value x, Ints axes) { return log(sum(as_real(x), axes)); }
+
+Value log_sum_exp(Value x, Ints axes) {
+  const Value wide = as_real(x);
+  const Value largest = plain<BP_OP_REDUCE_MAX>(wide, axes);
+  const Value shift = where(less(absolute(largest), scalar_like(wide, infinity)), largest, scalar_like(wide, 0));
+  return log(sum(exp(wide - shift), axes)) + shift;
+}
+
+Value top_k(Value x, std::int64_t count, std::int64_t axis, bool largest) {
+  return node(BP_OP_TOP_K, {x}, {{BP_ATTR_COUNT, count}, {BP_ATTR_AXIS, axis}, {BP_ATTR_LARGEST, largest}});
+}
+
+template <bool largest>
+Value arg_extreme(const Site& site) {
+  const Value x = site.input();
+  const std::size_t axis = axis_in(site.integer("axis", 0), x.shape().size());
+  const bool last = site.flag("select_last_index");
+  Value position = top_k(last ? reversed(x, axis) : x, 1, std::int64_t(axis), largest).sibling(1);
+  if (last) position = integer_scalar(site, x.shape()[axis] - 1) - position;
+  return without_axes(site, position, {std::int64_t(axis)});
+}
+
+Value lower_top_k(const Site& site) {
+  const std::int64_t count = site.opset() < 10 ? site.integer("k") : site.known_scalar(1).integer(0);
+  const Value values = top_k(site.input(), count, site.integer("axis", -1), site.flag("largest", true));
+  site.set_output(1, values.sibling(1));
+  return values;
+}
+
+Value lower_cumsum(const Site& site) {
+  Value x = site.input();
+  const Shape shape = x.shape();
+  const std::size_t axis = axis_in(site.known_scalar(1).integer(0), shape.size());
+  if (site.flag("reverse")) x = reversed(x, axis);
+  if (site.flag("exclusive") && shape[axis] > 0) {
+    Shape starts = Shape::filled(shape.size(), 0);
+    starts[axis] = 1;
+    x = padded(narrow(x, axis, 0, shape[axis] - 1), starts, shape, scalar_like(x, 0));
+  }
+  x = node(BP_OP_CUMSUM, {x}, {{BP_ATTR_AXIS, axis}});
+  return site.flag("reverse") ? reversed(x, axis) : x;
+}
+
+template <bp_op op>
+Value global_pool(const Site& site) {
+  return plain<op>(site.input(), axis_range(2, shape_of(site.input(), 2).size()));
+}
+
+constexpr Operator operators[] = {
+    {"ReduceSum", reduction<plain<BP_OP_REDUCE_SUM>, 13>},
+    {"ReduceMean", reduction<average>},
+    {"ReduceProd", reduction<plain<BP_OP_REDUCE_PROD>>},
+    {"ReduceMax", reduction<plain<BP_OP_REDUCE_MAX>>},
+    {"ReduceMin", reduction<plain<BP_OP_REDUCE_MIN>>},
+    {"ReduceL1", reduction<l1>},
+    {"ReduceL2", reduction<l2>},
+    {"ReduceSumSquare", reduction<sum_square>},
+    {"ReduceLogSum", reduction<log_sum>},
+    {"ReduceLogSumExp", reduction<log_sum_exp>},
+    {"GlobalAveragePool", global_pool<BP_OP_REDUCE_MEAN>},
+    {"GlobalMaxPool", global_pool<BP_OP_REDUCE_MAX>},
+    {"ArgMax", arg_extreme<true>},
+    {"ArgMin", arg_extreme<false>},
+    {"TopK", lower_top_k},
+    {"CumSum", lower_cumsum},
+};
+
+}  // namespace
+
+Operators reduction_operators() { return {operators, std::size(operators)}; }
+
+}  // namespace backplane::nn

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "onnx/network.hpp"
+
+namespace backplane::nn {
+
+/// The values that a node reads, with those that its branches read or give. Some may be BP_NONE.
+std::vector<ValueId> reads_of(const Node& node);
+
+/// Puts each node after those that make its inputs, otherwise keeping their order, and drops the
+/// nodes that no output needs. A cycle gives BP_BAD_FILE.
+void put_in_order(Body& body);
+
+}  // namespace backplane::nn

@@ -1,0 +1,84 @@
+#include "onnx/site.hpp"
+
+#include "onnx/text.hpp"
+
+namespace backplane::nn {
+namespace {
+
+template <class Number, class List>
+Number single(const Node& node, std::string_view name, List Attribute::*list,
+              std::optional<Number> fallback) {
+  const Attribute* attribute = node.attribute(name);
+  if (attribute == nullptr && fallback) return *fallback;
+  if (attribute == nullptr || (attribute->*list).size() != 1) {
+    fail(BP_INVALID_ARGUMENT, "it needs the attribute ", quote(name), ", as one ",
+         std::is_integral_v<Number> ? "integer" : "float");
+  }
+  return (attribute->*list)[0];
+}
+
+}  // namespace
+
+Value Site::input(std::size_t position) const {
+  if (!has_input(position)) fail(BP_INVALID_ARGUMENT, "it lacks its input ", position);
+  return context_.value(node_.inputs[position]);
+}
+
+Tensor Site::known_scalar(std::size_t position) const {
+  const TensorType type = input(position).type();
+  if (type.count() != 1) {
+    fail(BP_INVALID_ARGUMENT, "its input ", position, " must have one element, but is ", type);
+  }
+  return known(position);
+}
+
+Integers Site::known_integers(std::size_t position) const {
+  const TensorType type = input(position).type();
+  if (is_float(type.element) || type.count() > list_limit) {
+    fail(BP_INVALID_ARGUMENT, "its input ", position, " must be a list of integers, but is ", type);
+  }
+  return known(position).integers();
+}
+
+void Site::set_output(std::size_t position, Value value) const {
+  if (wants_output(position)) context_.define(node_.outputs[position], value);
+}
+
+std::int64_t Site::integer(std::string_view attribute, std::optional<std::int64_t> fallback) const {
+  return single(node_, attribute, &Attribute::integers, fallback);
+}
+
+double Site::real(std::string_view attribute, std::optional<double> fallback) const {
+  return single(node_, attribute, &Attribute::reals, fallback);
+}
+
+std::string_view Site::text(std::string_view attribute, std::string_view fallback) const {
+  const Attribute* found = node_.attribute(attribute);
+  return found == nullptr ? fallback : found->text;
+}
+
+std::size_t Site::choice(std::string_view attribute, Span<const std::string_view> choices) const {
+  const std::string_view given = text(attribute, choices[0]);
+  const auto* found = std::ranges::find(choices, given);
+  if (found == choices.end()) {
+    fail(BP_INVALID_ARGUMENT, "its ", attribute, " is ", quote(given), ", not one of ",
+         listed(choices));
+  }
+  return static_cast<std::size_t>(found - choices.begin());
+}
+
+Integers Site::integers(std::string_view attribute) const {
+  const Attribute* found = node_.attribute(attribute);
+  return found == nullptr ? Integers() : found->integers;
+}
+
+Integers Site::integers(std::string_view attribute, int since, std::size_t position) const {
+  if (opset() < since) return integers(attribute);
+  return has_input(position) ? known_integers(position) : Integers();
+}
+
+Value Site::constant(Ints values) const {
+  return constant(Tensor::of_integers({std::ssize(values)}, values));
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,35 @@
+#include "onnx/writer.hpp"
+
+#include <protozero/pbf_writer.hpp>
+
+#include "onnx/schema.hpp"
+#include "onnx/tensor_proto.hpp"
+
+namespace backplane::nn {
+
+std::string write_network(const Network& network) {
+  if (network.fields_have_external_data) {
+    fail(BP_UNSUPPORTED, "cannot write a model whose constants or branches have external data");
+  }
+  // A message's fields may come in any order, so the initializers simply go last.
+  std::string graph = network.graph_fields;
+  for (const Weight& weight : network.weights) {
+    if (!weight.is_initializer) continue;
+    const Tensor& tensor = weight.tensor;
+    if (graph.size() + tensor.bytes() + network.model_fields.size() > INT32_MAX - 4096) {
+      fail(BP_UNSUPPORTED, "cannot write a model past ONNX's limit of 2 GiB for one file");
+    }
+    protozero::pbf_writer fields(graph);
+    protozero::pbf_writer message(fields, proto::graph::initializer);
+    for (const std::int64_t extent : tensor.shape()) message.add_int64(proto::tensor::dims, extent);
+    message.add_int32(proto::tensor::data_type, element_to_onnx(tensor.element()));
+    message.add_string(proto::tensor::name, weight.name);
+    message.add_bytes(proto::tensor::raw_data, reinterpret_cast<const char*>(tensor.data()),
+                      tensor.bytes());
+  }
+  std::string model = network.model_fields;
+  protozero::pbf_writer(model).add_message(proto::model::graph, graph);
+  return model;
+}
+
+}  // namespace backplane::nn
