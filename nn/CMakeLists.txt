@@ -7,14 +7,58 @@ target_link_libraries(backplane_nn_headers INTERFACE Backplane::core)
 
 # The internals, which the library and white-box tests share.
 add_library(backplane_nn_internal STATIC
-  onnx/tensor.cpp)
+  onnx/external_data.cpp
+  onnx/graph_reader.cpp
+  onnx/lowering.cpp
+  onnx/order.cpp
+  onnx/port_reader.cpp
+  onnx/reader.cpp
+  onnx/site.cpp
+  onnx/source.cpp
+  onnx/tensor.cpp
+  onnx/tensor_proto.cpp
+  onnx/text.cpp
+  onnx/writer.cpp
+  onnx/operators/attention.cpp
+  onnx/operators/common.cpp
+  onnx/operators/einsum.cpp
+  onnx/operators/elementwise.cpp
+  onnx/operators/indexing.cpp
+  onnx/operators/losses.cpp
+  onnx/operators/normalization.cpp
+  onnx/operators/products.cpp
+  onnx/operators/reductions.cpp
+  onnx/operators/resize.cpp
+  onnx/operators/shapes.cpp
+  onnx/operators/table.cpp
+  onnx/operators/windows.cpp
+  passes/algebra.cpp
+  passes/attention.cpp
+  passes/evaluator.cpp
+  passes/fold_weights.cpp
+  passes/gelu.cpp
+  passes/host_kernels.cpp
+  passes/norms.cpp
+  passes/partition.cpp
+  passes/program.cpp
+  passes/rewriter.cpp
+  passes/simplify.cpp
+  session/compile.cpp
+  session/constants.cpp
+  session/devices.cpp
+  session/executable.cpp
+  session/lane.cpp
+  session/placement.cpp
+  session/request.cpp
+  session/runner.cpp
+  session/session.cpp
+  session/specialization.cpp)
 target_include_directories(backplane_nn_internal PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(backplane_nn_internal SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(backplane_nn_internal PUBLIC backplane_nn_headers Threads::Threads)
 
-backplane_add_library(backplane_nn api/model.cpp)
+backplane_add_library(backplane_nn api/call.cpp api/model.cpp api/session.cpp)
 add_library(Backplane::nn ALIAS backplane_nn)
-target_include_directories(backplane_nn PRIVATE ${PROJECT_SOURCE_DIR}/core/api)
 target_compile_definitions(backplane_nn PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane_nn PUBLIC backplane_nn_headers PRIVATE backplane_nn_internal)
 

@@ -3,10 +3,10 @@
 
 #include <backplane/host/object.h>
 
+#include <backplane/host/boundary.hpp>
 #include <backplane/host/handle.hpp>
 #include <memory>
 
-#include <backplane/host/boundary.hpp>
 #include "onnx/network.hpp"
 
 namespace backplane::nn {

@@ -37,7 +37,8 @@ void ExternalPlace::set(std::string_view key, std::string_view value) {
 }
 
 std::string ExternalData::resolve(const std::string& location) const {
-  if (model_path_.empty()) fail(BP_BAD_FILE, "only a model that is loaded by its path can have any");
+  if (model_path_.empty())
+    fail(BP_BAD_FILE, "only a model that is loaded by its path can have any");
   const fs::path relative = fs::path(location).lexically_normal();
   if (relative.empty() || location.find('\0') != std::string::npos) {
     fail(BP_BAD_FILE, "that is not a file's name");

@@ -120,7 +120,8 @@ class GraphReader {
   void read() {
     const Views imports = find_all(network_.model_fields, proto::model::opset_import);
     if (imports.empty()) fail(BP_BAD_FILE, "it is cut short or damaged: it names no opset");
-    for (const std::string_view function : find_all(network_.model_fields, proto::model::functions)) {
+    for (const std::string_view function :
+         find_all(network_.model_fields, proto::model::functions)) {
       functions_[{proto::find_bytes(function, proto::function::domain),
                   proto::find_bytes(function, proto::function::name),
                   proto::find_bytes(function, proto::function::overload)}] = function;
@@ -138,7 +139,8 @@ class GraphReader {
       network_.inputs.push_back(read_port(input, unsupported_));
       declare(scope, name);
     }
-    for (std::size_t i = 0; i < names.size(); ++i) network_.weights[i].id = declare(scope, names[i]);
+    for (std::size_t i = 0; i < names.size(); ++i)
+      network_.weights[i].id = declare(scope, names[i]);
     for (const std::string_view output : find_all(network_.graph_fields, proto::graph::output)) {
       network_.outputs.push_back(read_port(output, unsupported_));
     }
@@ -159,7 +161,8 @@ class GraphReader {
   Body read_body(std::string_view graph, Scope& scope, int depth) {
     for (const std::string_view sparse : find_all(graph, proto::graph::sparse_initializer)) {
       unsupported_.types.insert("sparse tensor");
-      declare(scope, proto::find_bytes(proto::find_bytes(sparse, proto::sparse_tensor::values), proto::tensor::name));
+      declare(scope, proto::find_bytes(proto::find_bytes(sparse, proto::sparse_tensor::values),
+                                       proto::tensor::name));
     }
     Body body;
     read_nodes(find_all(graph, proto::graph::node), scope, depth, body);
@@ -210,7 +213,8 @@ class GraphReader {
   void read_node(const NodeProto& from, const Scope& scope, int depth, Body& body) {
     Node node;
     node.name = from.name;
-    node.type = is_standard(from.domain) ? std::string(from.type) : concat(from.domain, '.', from.type);
+    node.type =
+        is_standard(from.domain) ? std::string(from.type) : concat(from.domain, '.', from.type);
     node.opset = scope.opset;
     node.inputs = scope.find(from.inputs, from.name);
     node.outputs = scope.find(from.outputs, from.name);
@@ -242,7 +246,9 @@ class GraphReader {
         case proto::attribute::floats:
           return field.floats([&](float value) { attribute.reals.push_back(value); });
         case proto::attribute::s: attribute.text = field.bytes(); return;
-        case proto::attribute::t: attribute.tensor = read_nested_tensor(field.bytes()).tensor; return;
+        case proto::attribute::t:
+          attribute.tensor = read_nested_tensor(field.bytes()).tensor;
+          return;
         case proto::attribute::type: type = field.integer(); return;
         default: return;
       }
@@ -271,7 +277,8 @@ class GraphReader {
     if ((!tensor && unsupported_.types.empty()) || (is_scalar && tensor.count() != 1)) {
       fail(BP_BAD_FILE, "the Constant ", quote(node.name), " has no value");
     }
-    network_.weights.push_back({node.name, node.outputs[0], is_scalar ? tensor.reshaped({}) : tensor});
+    network_.weights.push_back(
+        {node.name, node.outputs[0], is_scalar ? tensor.reshaped({}) : tensor});
   }
 
   void inline_call(const NodeProto& call, std::string_view function, const Scope& caller, int depth,
@@ -283,7 +290,8 @@ class GraphReader {
     const Views inputs = find_all(function, proto::function::input);
     const Views outputs = find_all(function, proto::function::output);
     if (call.inputs.size() > inputs.size() || call.outputs.size() > outputs.size()) {
-      fail(BP_BAD_FILE, "the node ", quote(call.name), " has more inputs or outputs than its function");
+      fail(BP_BAD_FILE, "the node ", quote(call.name),
+           " has more inputs or outputs than its function");
     }
     AttributeSources parameters = attributes_of(call, caller);
     const Views imports = find_all(function, proto::function::opset_import);

@@ -17,13 +17,14 @@ class Lowering final : public Site::Context {
         options_(options),
         values_(network.value_count),
         weight_of_(network.value_count, BP_NONE),
-        evaluator_(program_, host_element_limit, [this](std::size_t i) { return read_input(i); }) {
+        evaluator_(program_, [this](std::size_t i) { return read_input(i); }) {
     if (inputs.size() != network.inputs.size()) {
       fail(BP_INVALID_ARGUMENT, "the model takes ", network.inputs.size(), " inputs, not ",
            inputs.size());
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) values_[i] = program_.graph.input(inputs[i]);
-    for (std::uint32_t i = 0; i < network.weights.size(); ++i) weight_of_[network.weights[i].id] = i;
+    for (std::uint32_t i = 0; i < network.weights.size(); ++i)
+      weight_of_[network.weights[i].id] = i;
     for (const std::uint32_t position : options.variables) {
       const Weight& weight = network.weights.at(position);
       values_[weight.id] = program_.graph.input(weight.tensor.type());
@@ -42,14 +43,15 @@ class Lowering final : public Site::Context {
     if (id != BP_NONE && !values_[id] && weight_of_[id] != BP_NONE) {
       values_[id] = program_.constant(network_.weights[weight_of_[id]].tensor, weight_of_[id]);
     }
-    if (id == BP_NONE || !values_[id]) fail(BP_INVALID_ARGUMENT, "a value that it needs is not made");
+    if (id == BP_NONE || !values_[id])
+      fail(BP_INVALID_ARGUMENT, "a value that it needs is not made");
     return values_[id];
   }
 
   void define(ValueId id, Value made) override { values_[id] = made; }
 
   Tensor known(Value wanted) override {
-    if (Tensor tensor = evaluator_.evaluate(wanted)) return tensor;
+    if (Tensor tensor = evaluator_.evaluate(wanted, host_element_limit)) return tensor;
     if (!options_.compute) {
       fail(BP_UNSUPPORTED, "a shape depends on data that is known only when the model runs");
     }
@@ -95,7 +97,8 @@ class Lowering final : public Site::Context {
     if (site.node().branches.size() != 2) fail(BP_INVALID_ARGUMENT, "it needs two branches");
     const Body& taken = site.node().branches[site.known_scalar(0).integer(0) != 0 ? 0 : 1];
     lower_body(taken);
-    for (std::size_t i = 0; i < taken.outputs.size(); ++i) site.set_output(i, value(taken.outputs[i]));
+    for (std::size_t i = 0; i < taken.outputs.size(); ++i)
+      site.set_output(i, value(taken.outputs[i]));
   }
 
   std::string describe_inputs(const Node& node) const {

@@ -77,7 +77,8 @@ void Source::read(Extent extent, void* target) const {
     return;
   }
   while (extent.size > 0) {
-    const ssize_t count = ::pread(descriptor_, next, extent.size, static_cast<off_t>(extent.offset));
+    const ssize_t count =
+        ::pread(descriptor_, next, extent.size, static_cast<off_t>(extent.offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_from_errno();
     if (count == 0) fail(BP_BAD_FILE, "it was cut short while it was being read");

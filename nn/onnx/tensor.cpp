@@ -103,4 +103,10 @@ void Tensor::set(std::int64_t index, std::int64_t value) { store(*this, index, v
 std::vector<std::int64_t> Tensor::integers() const { return load_all<std::int64_t>(*this); }
 std::vector<double> Tensor::reals() const { return load_all<double>(*this); }
 
+std::string content_key(const Tensor& tensor) {
+  const bp_tensor_type type = tensor.type().to_c();
+  return std::string(reinterpret_cast<const char*>(&type), sizeof type)
+      .append(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+}
+
 }  // namespace backplane::nn

@@ -50,4 +50,7 @@ class Tensor {
   std::shared_ptr<std::byte> data_;
 };
 
+/// Equal for tensors of equal types and elements.
+std::string content_key(const Tensor& tensor);
+
 }  // namespace backplane::nn

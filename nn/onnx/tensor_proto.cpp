@@ -16,16 +16,37 @@ struct DataType {
 };
 
 /// By their numbers in onnx.proto.
-constexpr DataType data_types[] = {
-    {"undefined"},       {"float32", BP_F32}, {"uint8", BP_U8},    {"int8", BP_I8},
-    {"uint16"},          {"int16"},           {"int32", BP_I32},   {"int64", BP_I64},
-    {"string"},          {"bool", BP_BOOL},   {"float16", BP_F16}, {"float64", BP_F64},
-    {"uint32"},          {"uint64"},          {"complex64"},       {"complex128"},
-    {"bfloat16", BP_BF16}, {"float8e4m3fn"},  {"float8e4m3fnuz"},  {"float8e5m2"},
-    {"float8e5m2fnuz"},  {"uint4"},           {"int4"},            {"float4e2m1"},
-    {"float8e8m0"},      {"uint2"},           {"int2"}};
+constexpr DataType data_types[] = {{"undefined"},
+                                   {"float32", BP_F32},
+                                   {"uint8", BP_U8},
+                                   {"int8", BP_I8},
+                                   {"uint16"},
+                                   {"int16"},
+                                   {"int32", BP_I32},
+                                   {"int64", BP_I64},
+                                   {"string"},
+                                   {"bool", BP_BOOL},
+                                   {"float16", BP_F16},
+                                   {"float64", BP_F64},
+                                   {"uint32"},
+                                   {"uint64"},
+                                   {"complex64"},
+                                   {"complex128"},
+                                   {"bfloat16", BP_BF16},
+                                   {"float8e4m3fn"},
+                                   {"float8e4m3fnuz"},
+                                   {"float8e5m2"},
+                                   {"float8e5m2fnuz"},
+                                   {"uint4"},
+                                   {"int4"},
+                                   {"float4e2m1"},
+                                   {"float8e8m0"},
+                                   {"uint2"},
+                                   {"int2"}};
 
-bool is_listed(std::int64_t data_type) { return data_type >= 0 && data_type < std::ssize(data_types); }
+bool is_listed(std::int64_t data_type) {
+  return data_type >= 0 && data_type < std::ssize(data_types);
+}
 
 struct TensorHeader {
   std::vector<std::int64_t> dims;
@@ -67,7 +88,8 @@ std::string listed_elements(std::string_view fields, bp_element element) {
       if (number == proto::tensor::float_data) field.floats(append);
     } else if (element == BP_F64) {
       if (number == proto::tensor::double_data) field.doubles(append);
-    } else if (number == (element == BP_I64 ? proto::tensor::int64_data : proto::tensor::int32_data)) {
+    } else if (number ==
+               (element == BP_I64 ? proto::tensor::int64_data : proto::tensor::int32_data)) {
       field.integers(append);
     }
   });
@@ -76,7 +98,8 @@ std::string listed_elements(std::string_view fields, bp_element element) {
 
 Tensor read_elements(const Source& source, Extent extent, const TensorType& type) {
   if (extent.size != type.bytes()) {
-    fail(BP_BAD_FILE, "it has ", extent.size, " bytes of data, but ", type, " takes ", type.bytes());
+    fail(BP_BAD_FILE, "it has ", extent.size, " bytes of data, but ", type, " takes ",
+         type.bytes());
   }
   Tensor tensor(type);
   source.read(extent, tensor.data());
@@ -107,8 +130,8 @@ bp_element Unsupported::element(std::int64_t data_type) {
 void Unsupported::refuse_any() const {
   if (operators.empty() && types.empty()) return;
   fail(BP_UNSUPPORTED, operators.empty() ? "" : "unsupported operators: ", listed(operators),
-       operators.empty() || types.empty() ? "" : "; ", types.empty() ? "" : "unsupported types: ",
-       listed(types));
+       operators.empty() || types.empty() ? "" : "; ",
+       types.empty() ? "" : "unsupported types: ", listed(types));
 }
 
 NamedTensor read_tensor(const Source& source, Extent message, ExternalData& external,

@@ -7,6 +7,9 @@
 
 namespace backplane::nn {
 
+/// Constants up to this many elements always stay on the host, where they can be folded.
+inline constexpr std::int64_t small_count = 4096;
+
 /// What a constant of a graph stands for.
 struct Literal {
   /// A session keeps large weights on its device alone, and then this has a type but no data.
@@ -33,5 +36,14 @@ struct Program {
     return node < origins.size() ? origins[node] : nullptr;
   }
 };
+
+/// For each of the graph's tensors, whether these outputs depend on it.
+std::vector<bool> needed_tensors(GraphView graph, Values outputs);
+
+inline bool is_needed(NodeView node, const std::vector<bool>& needed) {
+  return std::ranges::any_of(node.outputs(), [&](std::uint32_t id) { return needed[id]; });
+}
+
+inline bool is_elementwise(bp_op op) { return op >= BP_OP_ABS && op <= BP_OP_SELECT; }
 
 }  // namespace backplane::nn

@@ -8,5 +8,7 @@ namespace backplane::nn {
 /// are shared, and spelled-out GELU, layer norm, RMS norm and attention become composites. Inputs
 /// and outputs keep their order. Nodes and constants that no output needs may remain.
 Program simplify(const Program& program);
+/// The same, with other values of the program as the outputs.
+Program simplify(const Program& program, Values outputs);
 
 }  // namespace backplane::nn

@@ -57,8 +57,10 @@ Value score_bias(const Site& site, Value q, std::int64_t keys, bool add_causal) 
     }
   }
   if (add_causal) {
-    const std::int64_t past = site.has_input(input::past_key) ? site.input(input::past_key).shape()[2] : 0;
-    add(less_equal(iota(site, keys), along(iota(site, q.shape()[2]), 0, 2) + integer_scalar(site, past)));
+    const std::int64_t past =
+        site.has_input(input::past_key) ? site.input(input::past_key).shape()[2] : 0;
+    add(less_equal(iota(site, keys),
+                   along(iota(site, q.shape()[2]), 0, 2) + integer_scalar(site, past)));
   }
   if (site.has_input(input::key_counts)) {
     add(less(iota(site, keys), along(site.input(input::key_counts), 0, 4)));
@@ -86,14 +88,17 @@ Value composite(const Site& site, Value q, Value k, Value v, double scale) {
   const bool causal = site.flag("is_causal");
   const bool has_past = site.has_input(input::past_key);
   std::vector<Value> inputs{q, k, cast(v, q.element())};
-  if (const Value bias = score_bias(site, q, k.shape()[2], causal && has_past)) inputs.push_back(bias);
-  return node(BP_OP_ATTENTION, inputs, {{BP_ATTR_SCALE, scale}, {BP_ATTR_CAUSAL, causal && !has_past}});
+  if (const Value bias = score_bias(site, q, k.shape()[2], causal && has_past))
+    inputs.push_back(bias);
+  return node(BP_OP_ATTENTION, inputs,
+              {{BP_ATTR_SCALE, scale}, {BP_ATTR_CAUSAL, causal && !has_past}});
 }
 
 Value lower_attention(const Site& site) {
   const Value q = split_heads(site, input::query, "q_num_heads");
   const Value k = after_past(site, input::past_key, split_heads(site, input::key, "kv_num_heads"));
-  const Value v = after_past(site, input::past_value, split_heads(site, input::value, "kv_num_heads"));
+  const Value v =
+      after_past(site, input::past_value, split_heads(site, input::value, "kv_num_heads"));
   site.set_output(output::present_key, k);
   site.set_output(output::present_value, v);
 

@@ -4,8 +4,8 @@ namespace backplane::nn {
 
 std::int64_t bounded(std::int64_t size, std::int64_t lowest, const char* what) {
   constexpr std::int64_t highest = 1 << 30;
-  require(size >= lowest && size <= highest, "its ", what, " must be from ", lowest, " to 2^30, not ",
-          size);
+  require(size >= lowest && size <= highest, "its ", what, " must be from ", lowest,
+          " to 2^30, not ", size);
   return size;
 }
 
@@ -34,7 +34,8 @@ Shape axes_in(Ints axes, std::size_t rank) {
 
 Shape axis_range(std::size_t first, std::size_t end) {
   Shape axes;
-  for (std::size_t axis = first; axis < end; ++axis) axes.push_back(static_cast<std::int64_t>(axis));
+  for (std::size_t axis = first; axis < end; ++axis)
+    axes.push_back(static_cast<std::int64_t>(axis));
   return axes;
 }
 

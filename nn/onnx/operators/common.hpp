@@ -39,7 +39,8 @@ Value with_rank(Value x, std::size_t rank);
 /// A vector, shaped to broadcast along one axis of a tensor of that rank.
 Value along(Value vector, std::size_t axis, std::size_t rank);
 /// `count` elements of one axis.
-Value narrow(Value x, std::size_t axis, std::int64_t start, std::int64_t count, std::int64_t step = 1);
+Value narrow(Value x, std::size_t axis, std::int64_t start, std::int64_t count,
+             std::int64_t step = 1);
 Value reversed(Value x, std::size_t axis);
 /// x at `starts` in a tensor of that shape, with the scalar around it.
 Value padded(Value x, Ints starts, Ints shape, Value scalar);

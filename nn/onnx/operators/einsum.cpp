@@ -70,7 +70,8 @@ Operand without_repeats(Operand x) {
       flat.push_back(shape[axis]);
       labels += x.labels[axis];
     }
-    const Value square = transpose(x.value, joined(axes, {std::int64_t(first), std::int64_t(second)}));
+    const Value square =
+        transpose(x.value, joined(axes, {std::int64_t(first), std::int64_t(second)}));
     const Value rows = reshape(square, joined(flat, {extent * extent}));
     return without_repeats({narrow(rows, flat.size(), 0, extent, extent + 1), labels + label});
   }
@@ -122,12 +123,13 @@ Labels implied_result(const Labels& all, std::size_t ellipsis_rank) {
 
 Value einsum(std::string_view equation, Values operands) {
   constexpr std::size_t operand_limit = 64;
-  require(!operands.empty() && operands.size() <= operand_limit, "it takes 1 to ", operand_limit, " operands");
+  require(!operands.empty() && operands.size() <= operand_limit, "it takes 1 to ", operand_limit,
+          " operands");
   const std::string text = select(std::string(equation), [](char c) { return c != ' '; });
   const std::size_t arrow = text.find("->");
   std::string_view terms = std::string_view(text).substr(0, arrow);
-  require(std::ranges::count(terms, ',') + 1 == std::ssize(operands), "the equation ", quote(equation),
-          " does not have one term for each operand");
+  require(std::ranges::count(terms, ',') + 1 == std::ssize(operands), "the equation ",
+          quote(equation), " does not have one term for each operand");
 
   std::vector<Operand> pending;
   std::size_t ellipsis_rank = 0;
@@ -153,7 +155,8 @@ Value einsum(std::string_view equation, Values operands) {
   Operand total = pending[0];
   for (std::size_t i = 1; i < pending.size(); ++i) {
     Labels needed = result;
-    for (std::size_t later = i + 1; later < pending.size(); ++later) needed += pending[later].labels;
+    for (std::size_t later = i + 1; later < pending.size(); ++later)
+      needed += pending[later].labels;
     total = contract(total, pending[i], needed);
   }
   return keeping(total, result).arranged(result);

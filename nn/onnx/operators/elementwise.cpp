@@ -37,7 +37,7 @@ Value lower_pow(const Site& site) {
   const Value exponent = site.input(1);
   bp_element common = base.element();
   if (exponent.element() != common) {
-    common = !is_float(common) && is_float(exponent.element()) ? BP_F64 : widened(base).element();
+    common = !is_float(common) && is_float(exponent.element()) ? bp_element{BP_F64} : widened(base).element();
   }
   return cast(node(BP_OP_POW, {cast(base, common), cast(exponent, common)}), base.element());
 }
@@ -94,7 +94,9 @@ Value softplus(Value x) {
 
 Value leaky(Value x, Value slope) { return where(is_negative(x), x * slope, x); }
 
-Value lower_cast(const Site& site) { return cast(site.input(), element_from_onnx(site.integer("to"))); }
+Value lower_cast(const Site& site) {
+  return cast(site.input(), element_from_onnx(site.integer("to")));
+}
 
 Value lower_dropout(const Site& site) {
   const bool is_training = site.has_input(2) && site.known_scalar(2).integer(0) != 0;
@@ -103,7 +105,8 @@ Value lower_dropout(const Site& site) {
   }
   const TensorType type = site.input().type();
   if (site.wants_output(1)) {
-    site.set_output(1, site.graph().fill({site.opset() < 10 ? type.element : BP_BOOL, type.shape}, 1));
+    site.set_output(1,
+                    site.graph().fill({site.opset() < 10 ? type.element : bp_element{BP_BOOL}, type.shape}, 1));
   }
   return site.input();
 }
@@ -171,18 +174,25 @@ constexpr Operator operators[] = {
        return node(is_exact ? BP_OP_GELU : BP_OP_GELU_TANH, {s.input()});
      }},
     {"LeakyRelu",
-     [](const Site& s) { return leaky(s.input(), scalar_like(s.input(), s.real("alpha", 0.01F))); }},
+     [](const Site& s) {
+       return leaky(s.input(), scalar_like(s.input(), s.real("alpha", 0.01F)));
+     }},
     {"PRelu", [](const Site& s) { return leaky(s.input(0), s.input(1)); }, 7},
     {"Elu", [](const Site& s) { return exponential_unit(s.input(), s.real("alpha", 1)); }},
     {"Celu",
-     [](const Site& s) { return exponential_unit(s.input(), s.real("alpha", 1), s.real("alpha", 1)); }},
+     [](const Site& s) {
+       return exponential_unit(s.input(), s.real("alpha", 1), s.real("alpha", 1));
+     }},
     {"Selu",
      [](const Site& s) {
-       return exponential_unit(s.input(), s.real("alpha", 1.67326319F)) * s.real("gamma", 1.05070102F);
+       return exponential_unit(s.input(), s.real("alpha", 1.67326319F)) *
+              s.real("gamma", 1.05070102F);
      },
      6},
     {"HardSigmoid",
-     [](const Site& s) { return hard_sigmoid(s.input(), s.real("alpha", 0.2F), s.real("beta", 0.5)); }},
+     [](const Site& s) {
+       return hard_sigmoid(s.input(), s.real("alpha", 0.2F), s.real("beta", 0.5));
+     }},
     {"HardSwish", [](const Site& s) { return s.input() * hard_sigmoid(s.input(), 1.0 / 6, 0.5); }},
     {"Softplus", [](const Site& s) { return softplus(s.input()); }},
     {"Softsign", [](const Site& s) { return s.input() / (absolute(s.input()) + 1); }},

@@ -9,11 +9,13 @@ Value lower_slice(const Site& site) {
   const Integers starts = site.integers("starts", 10, 1);
   const Integers ends = site.integers("ends", 10, 2);
   const Integers given_axes = site.integers("axes", 10, 3);
-  const Shape axes = axes_in(given_axes.empty() ? Ints(axis_range(0, starts.size())) : Ints(given_axes), shape.size());
+  const Shape axes = axes_in(
+      given_axes.empty() ? Ints(axis_range(0, starts.size())) : Ints(given_axes), shape.size());
   Integers steps = site.integers("steps", 10, 4);
   if (steps.empty()) steps.assign(starts.size(), 1);
-  require(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-          "its starts, ends, axes and steps differ in length");
+  require(
+      ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
+      "its starts, ends, axes and steps differ in length");
 
   Shape firsts = Shape::filled(shape.size(), 0);
   Shape strides = Shape::filled(shape.size(), 1);
@@ -24,7 +26,8 @@ Value lower_slice(const Site& site) {
     if (extent == 0) continue;
     const std::int64_t step = std::clamp(steps[i], -extent, extent);
     const auto clamped = [&](std::int64_t position, std::int64_t lowest) {
-      return std::clamp(position < 0 ? position + extent : position, lowest, step > 0 ? extent : extent - 1);
+      return std::clamp(position < 0 ? position + extent : position, lowest,
+                        step > 0 ? extent : extent - 1);
     };
     const std::int64_t start = clamped(starts[i], 0);
     const std::int64_t end = clamped(ends[i], step > 0 ? 0 : -1);
@@ -39,7 +42,8 @@ enum class PadMode : std::uint8_t { constant, edge, reflect, wrap };
 
 /// The position within [0, extent) that a position beyond it copies.
 std::int64_t pad_source(PadMode mode, std::int64_t position, std::int64_t extent) {
-  if (mode == PadMode::edge || extent == 1) return std::clamp<std::int64_t>(position, 0, extent - 1);
+  if (mode == PadMode::edge || extent == 1)
+    return std::clamp<std::int64_t>(position, 0, extent - 1);
   const std::int64_t period = mode == PadMode::wrap ? extent : 2 * (extent - 1);
   const std::int64_t phase = (position % period + period) % period;
   return phase < extent ? phase : period - phase;
@@ -48,9 +52,11 @@ std::int64_t pad_source(PadMode mode, std::int64_t position, std::int64_t extent
 Value lower_pad(const Site& site) {
   Value x = site.input();
   const std::size_t rank = x.shape().size();
-  const auto mode = static_cast<PadMode>(site.choice("mode", {"constant", "edge", "reflect", "wrap"}));
+  const auto mode =
+      static_cast<PadMode>(site.choice("mode", {"constant", "edge", "reflect", "wrap"}));
   const Integers pads = site.integers("pads", 11, 1);
-  const Shape axes = site.has_input(3) ? axes_in(site.known_integers(3), rank) : axis_range(0, rank);
+  const Shape axes =
+      site.has_input(3) ? axes_in(site.known_integers(3), rank) : axis_range(0, rank);
   require(pads.size() == 2 * axes.size(), "it needs two pads for each of ", axes.size(), " axes");
 
   Shape starts = Shape::filled(rank, 0);
@@ -60,7 +66,8 @@ Value lower_pad(const Site& site) {
     const std::int64_t front = bounded(pads[i], -shape[axis], "pads");
     const std::int64_t back = bounded(pads[axes.size() + i], -shape[axis], "pads");
     // A negative pad crops.
-    const std::int64_t kept = shape[axis] + std::min<std::int64_t>(front, 0) + std::min<std::int64_t>(back, 0);
+    const std::int64_t kept =
+        shape[axis] + std::min<std::int64_t>(front, 0) + std::min<std::int64_t>(back, 0);
     require(kept >= 0, "its pads remove more than the axis ", axis, " has");
     if (kept < shape[axis]) x = narrow(x, axis, std::max<std::int64_t>(-front, 0), kept);
     starts[axis] = std::max<std::int64_t>(front, 0);
@@ -73,8 +80,9 @@ Value lower_pad(const Site& site) {
     for (std::int64_t& source : sources) source = pad_source(mode, position++, kept);
     x = gather(x, site.constant(sources), axes[i]);
   }
-  return padded(x, starts, shape,
-                site.has_input(2) ? reshape(site.input(2), {}) : scalar_like(x, site.real("value", 0)));
+  return padded(
+      x, starts, shape,
+      site.has_input(2) ? reshape(site.input(2), {}) : scalar_like(x, site.real("value", 0)));
 }
 
 Value lower_trilu(const Site& site) {
@@ -89,7 +97,8 @@ Value lower_trilu(const Site& site) {
 
 /// Turns tuples of indices, along the last axis, into row-major positions among those extents. A
 /// tuple that is out of range on any axis gets the position `outside`.
-Value flat_positions(const Site& site, Value tuples, Ints extents, Value base, std::int64_t outside) {
+Value flat_positions(const Site& site, Value tuples, Ints extents, Value base,
+                     std::int64_t outside) {
   const Shape shape = tuples.shape();
   const Shape result = before(shape, shape.size() - 1);
   const Shape strides = dense_strides(extents);
@@ -114,8 +123,9 @@ Value lower_gather_nd(const Site& site) {
           "its indices do not fit its data");
   const Ints indexed = before(shape, depth).subspan(batches);
   const std::int64_t rows = product(before(shape, depth));
-  const Value batch = reshape(iota(site, product(before(shape, batches))),
-                              joined(before(shape, batches), Shape::filled(tuples.size() - 1 - batches, 1)));
+  const Value batch =
+      reshape(iota(site, product(before(shape, batches))),
+              joined(before(shape, batches), Shape::filled(tuples.size() - 1 - batches, 1)));
   const Value base = batch * integer_scalar(site, product(indexed));
   return gather(reshape(site.input(0), joined({rows}, from(shape, depth))),
                 flat_positions(site, site.input(1), indexed, base, rows));
@@ -135,10 +145,12 @@ Value lower_scatter_nd(const Site& site) {
   const auto depth = static_cast<std::size_t>(tuples.back());
   require(depth <= shape.size(), "its indices do not fit its data");
   const Ints outer = before(tuples, tuples.size() - 1);
-  require(site.input(2).shape() == joined(outer, from(shape, depth)), "its updates do not fit its indices");
+  require(site.input(2).shape() == joined(outer, from(shape, depth)),
+          "its updates do not fit its indices");
   const std::int64_t rows = product(before(shape, depth));
   const Shape flat{product(outer), product(from(shape, depth))};
-  const Value positions = flat_positions(site, site.input(1), before(shape, depth), integer_scalar(site, 0), rows);
+  const Value positions =
+      flat_positions(site, site.input(1), before(shape, depth), integer_scalar(site, 0), rows);
   return reshape(scatter(site, reshape(site.input(0), {rows, flat[1]}),
                          broadcast(along(positions, 0, 2), flat), reshape(site.input(2), flat), 0),
                  shape);
@@ -151,11 +163,14 @@ constexpr Operator operators[] = {
     {"Gather", [](const Site& s) { return gather(s.input(0), s.input(1), s.integer("axis", 0)); }},
     {"GatherElements",
      [](const Site& s) {
-       return node(BP_OP_GATHER_ELEMENTS, {s.input(0), s.input(1)}, {{BP_ATTR_AXIS, s.integer("axis", 0)}});
+       return node(BP_OP_GATHER_ELEMENTS, {s.input(0), s.input(1)},
+                   {{BP_ATTR_AXIS, s.integer("axis", 0)}});
      }},
     {"GatherND", lower_gather_nd},
     {"ScatterElements",
-     [](const Site& s) { return scatter(s, s.input(0), s.input(1), s.input(2), s.integer("axis", 0)); }},
+     [](const Site& s) {
+       return scatter(s, s.input(0), s.input(1), s.input(2), s.integer("axis", 0));
+     }},
     {"ScatterND", lower_scatter_nd},
 };
 

@@ -24,7 +24,8 @@ Value negative_log_likelihood(const Site& site, Value log_probabilities) {
   enum { average, total, none };
   const std::size_t reduction = site.choice("reduction", {"mean", "sum", "none"});
   const auto sum_all = [&](Value x) { return reshape(sum(x, axis_range(0, samples.size())), {}); };
-  if (reduction != none) loss = reduction == total ? sum_all(loss) : sum_all(loss) / sum_all(weight);
+  if (reduction != none)
+    loss = reduction == total ? sum_all(loss) : sum_all(loss) / sum_all(weight);
   return cast(loss, log_probabilities.element());
 }
 
@@ -35,7 +36,8 @@ Value lower_cross_entropy(const Site& site) {
 }
 
 constexpr Operator operators[] = {
-    {"NegativeLogLikelihoodLoss", [](const Site& s) { return negative_log_likelihood(s, s.input()); }},
+    {"NegativeLogLikelihoodLoss",
+     [](const Site& s) { return negative_log_likelihood(s, s.input()); }},
     {"SoftmaxCrossEntropyLoss", lower_cross_entropy},
 };
 

@@ -13,7 +13,8 @@ Value lower_softmax(const Site& site) {
   // Until then, all the axes from the given one on counted as one.
   const Shape shape = x.shape();
   const std::size_t axis = axis_in(site.integer("axis", 1), shape.size());
-  return reshape(node(op, {reshape(x, joined(before(shape, axis), {product(from(shape, axis))}))}), shape);
+  return reshape(node(op, {reshape(x, joined(before(shape, axis), {product(from(shape, axis))}))}),
+                 shape);
 }
 
 Value lower_batch_normalization(const Site& site) {
@@ -48,7 +49,8 @@ Value normalize_groups(const Site& site, std::int64_t groups) {
   const Value x = site.input();
   const Shape shape = shape_of(x, 2);
   if (x.type().count() == 0) return x;
-  require(groups > 0 && shape[1] % groups == 0, shape[1], " channels do not make ", groups, " groups");
+  require(groups > 0 && shape[1] % groups == 0, shape[1], " channels do not make ", groups,
+          " groups");
   const Value rows = reshape(x, {shape[0], groups, product(from(shape, 1)) / groups});
   Value y = node(BP_OP_LAYER_NORM, {rows}, {{BP_ATTR_EPSILON, epsilon(site)}});
   // Opset 18 has a scale and bias for each group, and the others for each channel.
@@ -66,7 +68,8 @@ Value normalize_trailing(const Site& site, bp_op op, std::size_t axis) {
   const std::int64_t width = product(trailing);
   std::vector<Value> inputs{reshape(x, joined(before(shape, axis), {width}))};
   const std::size_t end = op == BP_OP_LAYER_NORM && site.has_input(2) ? 3 : 2;
-  while (inputs.size() < end && site.input(inputs.size()).type() == TensorType{x.element(), trailing}) {
+  while (inputs.size() < end &&
+         site.input(inputs.size()).type() == TensorType{x.element(), trailing}) {
     inputs.push_back(reshape(site.input(inputs.size()), {width}));
   }
   Value y = reshape(node(op, inputs, {{BP_ATTR_EPSILON, epsilon(site)}}), shape);
@@ -102,7 +105,8 @@ Value lower_lrn(const Site& site) {
                              {BP_ATTR_PADS, {(size - 1) / 2, 0, size / 2, 0}},
                              {BP_ATTR_COUNT_PADS, true}});
   const Value base = reshape(nearby, shape) * site.real("alpha", 1e-4F) + site.real("bias", 1);
-  return cast(x / node(BP_OP_POW, {base, scalar_like(x, site.real("beta", 0.75))}), site.input().element());
+  return cast(x / node(BP_OP_POW, {base, scalar_like(x, site.real("beta", 0.75))}),
+              site.input().element());
 }
 
 constexpr Operator operators[] = {
@@ -112,8 +116,10 @@ constexpr Operator operators[] = {
     {"RMSNormalization",
      [](const Site& s) { return normalize_trailing(s, BP_OP_RMS_NORM, first_normalized_axis(s)); }},
     {"BatchNormalization", lower_batch_normalization, 7},
-    {"InstanceNormalization", [](const Site& s) { return normalize_groups(s, shape_of(s.input(), 2)[1]); }},
-    {"GroupNormalization", [](const Site& s) { return normalize_groups(s, s.integer("num_groups")); }},
+    {"InstanceNormalization",
+     [](const Site& s) { return normalize_groups(s, shape_of(s.input(), 2)[1]); }},
+    {"GroupNormalization",
+     [](const Site& s) { return normalize_groups(s, s.integer("num_groups")); }},
     {"LRN", lower_lrn},
 };
 

@@ -23,9 +23,11 @@ Value scaled(Value x, double factor) {
 }
 
 Value lower_gemm(const Site& site) {
-  require(site.input(0).shape().size() == 2 && site.input(1).shape().size() == 2, "it needs two matrices");
-  const Value result = scaled(matmul(site.input(0), site.input(1), site.flag("transA"), site.flag("transB")),
-                              site.real("alpha", 1));
+  require(site.input(0).shape().size() == 2 && site.input(1).shape().size() == 2,
+          "it needs two matrices");
+  const Value result =
+      scaled(matmul(site.input(0), site.input(1), site.flag("transA"), site.flag("transB")),
+             site.real("alpha", 1));
   const double beta = site.real("beta", 1);
   return site.has_input(2) && beta != 0 ? result + scaled(site.input(2), beta) : result;
 }

@@ -42,12 +42,14 @@ Value log_sum(Value x, Ints axes) { return log(sum(as_real(x), axes)); }
 Value log_sum_exp(Value x, Ints axes) {
   const Value wide = as_real(x);
   const Value largest = plain<BP_OP_REDUCE_MAX>(wide, axes);
-  const Value shift = where(less(absolute(largest), scalar_like(wide, infinity)), largest, scalar_like(wide, 0));
+  const Value shift =
+      where(less(absolute(largest), scalar_like(wide, infinity)), largest, scalar_like(wide, 0));
   return log(sum(exp(wide - shift), axes)) + shift;
 }
 
 Value top_k(Value x, std::int64_t count, std::int64_t axis, bool largest) {
-  return node(BP_OP_TOP_K, {x}, {{BP_ATTR_COUNT, count}, {BP_ATTR_AXIS, axis}, {BP_ATTR_LARGEST, largest}});
+  return node(BP_OP_TOP_K, {x},
+              {{BP_ATTR_COUNT, count}, {BP_ATTR_AXIS, axis}, {BP_ATTR_LARGEST, largest}});
 }
 
 template <bool largest>
@@ -61,8 +63,10 @@ Value arg_extreme(const Site& site) {
 }
 
 Value lower_top_k(const Site& site) {
-  const std::int64_t count = site.opset() < 10 ? site.integer("k") : site.known_scalar(1).integer(0);
-  const Value values = top_k(site.input(), count, site.integer("axis", -1), site.flag("largest", true));
+  const std::int64_t count =
+      site.opset() < 10 ? site.integer("k") : site.known_scalar(1).integer(0);
+  const Value values =
+      top_k(site.input(), count, site.integer("axis", -1), site.flag("largest", true));
   site.set_output(1, values.sibling(1));
   return values;
 }

@@ -10,7 +10,15 @@ namespace {
 
 // These are in the order of the choices below.
 enum class Mode : std::uint8_t { nearest, linear, cubic };
-enum class Mapping : std::uint8_t { half_pixel, symmetric, pytorch, corners, asymmetric, tf_nearest, crop };
+enum class Mapping : std::uint8_t {
+  half_pixel,
+  symmetric,
+  pytorch,
+  corners,
+  asymmetric,
+  tf_nearest,
+  crop
+};
 enum class Rounding : std::uint8_t { half_down, half_up, down, up };
 enum class Aspect : std::uint8_t { stretch, not_larger, not_smaller };
 
@@ -65,7 +73,8 @@ std::vector<Axis> resized_axes(const Site& site, Mapping mapping) {
   const Shape shape = shape_of(site.input(), 1);
   const Integers named = site.integers("axes");
   std::vector<Axis> axes;
-  for (const std::int64_t index : named.empty() ? axis_range(0, shape.size()) : axes_in(named, shape.size())) {
+  for (const std::int64_t index :
+       named.empty() ? axis_range(0, shape.size()) : axes_in(named, shape.size())) {
     axes.push_back({std::size_t(index), shape[std::size_t(index)]});
   }
   if (mapping == Mapping::crop) {
@@ -85,7 +94,8 @@ std::vector<Axis> resized_axes(const Site& site, Mapping mapping) {
     require(scales[i] > 0, "its scales must be positive");
     axes[i].numerator = scales[i];
     // In float32, like the scale itself, 10 times 0.7 is 7.
-    axes[i].target = scales[i] == 1 ? axes[i].source : checked_extent(static_cast<float>(axes[i].length()));
+    axes[i].target =
+        scales[i] == 1 ? axes[i].source : checked_extent(static_cast<float>(axes[i].length()));
   }
   return axes;
 }
@@ -95,12 +105,12 @@ class Resampler {
   explicit Resampler(const Site& site)
       : site_(site),
         mode_(static_cast<Mode>(site.choice("mode", {"nearest", "linear", "cubic"}))),
-        mapping_(site.opset() < 11
-                     ? Mapping::asymmetric
-                     : static_cast<Mapping>(site.choice(
-                           "coordinate_transformation_mode",
-                           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                            "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}))),
+        mapping_(site.opset() < 11 ? Mapping::asymmetric
+                                   : static_cast<Mapping>(site.choice(
+                                         "coordinate_transformation_mode",
+                                         {"half_pixel", "half_pixel_symmetric",
+                                          "pytorch_half_pixel", "align_corners", "asymmetric",
+                                          "tf_half_pixel_for_nn", "tf_crop_and_resize"}))),
         rounding_(static_cast<Rounding>(site.choice(
             "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
         cubic_a_(site.real("cubic_coeff_a", -0.75)) {}
@@ -149,11 +159,13 @@ class Resampler {
       case Mapping::crop: break;
     }
     const double width = (axis.crop_end - axis.crop_start) * last;
-    return axis.crop_start * last + (is_single ? width / 2 : position * width / (axis.length() - 1));
+    return axis.crop_start * last +
+           (is_single ? width / 2 : position * width / (axis.length() - 1));
   }
 
   static std::int64_t inside(const Axis& axis, double position) {
-    return static_cast<std::int64_t>(std::clamp(position, 0.0, static_cast<double>(axis.source - 1)));
+    return static_cast<std::int64_t>(
+        std::clamp(position, 0.0, static_cast<double>(axis.source - 1)));
   }
 
   double rounded(const Axis& axis, double position) const {
@@ -188,7 +200,8 @@ class Resampler {
   Value mix(Value x, const Axis& axis) const {
     if (axis.target == 0) return narrow(x, axis.index, 0, 0);
     const double squeeze = site_.flag("antialias") ? std::min(axis.scale(), 1.0) : 1;
-    const std::int64_t radius = checked_extent(std::ceil((mode_ == Mode::linear ? 1 : 2) / squeeze));
+    const std::int64_t radius =
+        checked_extent(std::ceil((mode_ == Mode::linear ? 1 : 2) / squeeze));
     const std::int64_t taps = 2 * radius;
     table_length(checked_count({taps, axis.target}));
     const bool exclude_outside = site_.flag("exclude_outside");
@@ -214,7 +227,8 @@ class Resampler {
   }
 
   /// The tables are [taps, target]. A few taps are added one by one, which a plugin can fuse.
-  Value weighted_sum(Value x, const Axis& axis, const Tensor& sources, const Tensor& weights) const {
+  Value weighted_sum(Value x, const Axis& axis, const Tensor& sources,
+                     const Tensor& weights) const {
     constexpr std::int64_t few = 4;
     const std::int64_t taps = sources.shape()[0];
     const auto along_axis = std::int64_t(axis.index);
@@ -222,7 +236,8 @@ class Resampler {
     shape[axis.index] = axis.target;
     if (taps > few) {
       const Shape spread = joined(weights.shape(), Shape::filled(shape.size() - axis.index - 1, 1));
-      const Value terms = gather(x, site_.constant(sources), along_axis) * site_.constant(weights.reshaped(spread));
+      const Value terms =
+          gather(x, site_.constant(sources), along_axis) * site_.constant(weights.reshaped(spread));
       return reshape(sum(terms, {along_axis}), shape);
     }
     Value total;
@@ -231,7 +246,8 @@ class Resampler {
         const TensorType type{table.element(), {axis.target}};
         return site_.constant(Tensor(type, table.data() + std::size_t(tap) * type.bytes()));
       };
-      const Value term = gather(x, row(sources), along_axis) * along(row(weights), axis.index, shape.size());
+      const Value term =
+          gather(x, row(sources), along_axis) * along(row(weights), axis.index, shape.size());
       total = total ? total + term : term;
     }
     return total;
@@ -241,10 +257,12 @@ class Resampler {
     Tensor is_inside({BP_BOOL, {axis.target}});
     for (std::int64_t i = 0; i < axis.target; ++i) {
       const auto position = static_cast<float>(locate(axis, std::size_t(i)));
-      is_inside.set(i, std::int64_t{position >= 0 && position <= static_cast<float>(axis.source - 1)});
+      is_inside.set(i,
+                    std::int64_t{position >= 0 && position <= static_cast<float>(axis.source - 1)});
     }
     const Value outside = site_.graph().fill({BP_F32, {}}, site_.real("extrapolation_value", 0));
-    return where(along(site_.constant(is_inside), axis.index, x.shape().size()), x, cast(outside, x.element()));
+    return where(along(site_.constant(is_inside), axis.index, x.shape().size()), x,
+                 cast(outside, x.element()));
   }
 
   const Site& site_;

@@ -10,10 +10,12 @@ Value lower_shape(const Site& site) {
   const Shape shape = site.input().shape();
   const std::int64_t rank = std::ssize(shape);
   const auto clamped = [&](std::int64_t axis) {
-    return static_cast<std::size_t>(std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+    return static_cast<std::size_t>(
+        std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
   };
   const std::size_t end = clamped(site.integer("end", rank));
-  return site.constant(before(shape, end).subspan(std::min(clamped(site.integer("start", 0)), end)));
+  return site.constant(
+      before(shape, end).subspan(std::min(clamped(site.integer("start", 0)), end)));
 }
 
 Value lower_constant_of_shape(const Site& site) {
@@ -61,7 +63,8 @@ Value lower_reshape(const Site& site) {
   }
   const std::int64_t known = checked_count(shape);
   if (inferred != nullptr && known != 0) *inferred = type.count() / known;
-  require(product(shape) == type.count(), "its ", type.count(), " elements do not fit the shape ", wanted);
+  require(product(shape) == type.count(), "its ", type.count(), " elements do not fit the shape ",
+          wanted);
   return reshape(site.input(), shape);
 }
 
@@ -107,7 +110,8 @@ Value lower_transpose(const Site& site) {
 }
 
 Value lower_expand(const Site& site) {
-  return broadcast(site.input(), broadcast_shapes(site.input().shape(), Shape(site.known_integers(1))));
+  return broadcast(site.input(),
+                   broadcast_shapes(site.input().shape(), Shape(site.known_integers(1))));
 }
 
 Value lower_tile(const Site& site) {
@@ -122,8 +126,10 @@ Value lower_tile(const Site& site) {
     const std::int64_t inner = product(from(shape, axis));
     const bool is_broadcast = shape[axis] == 1;
     shape[axis] *= repeats[axis];
-    x = is_broadcast ? broadcast(x, shape)
-                     : reshape(broadcast(reshape(x, {outer, 1, inner}), {outer, repeats[axis], inner}), shape);
+    x = is_broadcast
+            ? broadcast(x, shape)
+            : reshape(broadcast(reshape(x, {outer, 1, inner}), {outer, repeats[axis], inner}),
+                      shape);
   }
   return x;
 }

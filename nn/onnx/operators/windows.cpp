@@ -10,7 +10,8 @@ enum class AutoPad : std::uint8_t { none, valid, same_upper, same_lower };
 Shape per_axis(const Site& site, const char* attribute, std::size_t count, std::int64_t lowest) {
   const Integers given = site.integers(attribute);
   if (given.empty()) return Shape::filled(count, lowest);
-  require(given.size() == count, "its ", attribute, " must be ", count, " numbers, not ", given.size());
+  require(given.size() == count, "its ", attribute, " must be ", count, " numbers, not ",
+          given.size());
   for (const std::int64_t value : given) bounded(value, lowest, attribute);
   return Ints(given);
 }
@@ -27,13 +28,17 @@ struct Window {
     strides = per_axis(site, "strides", rank, 1);
     dilations = per_axis(site, "dilations", rank, 1);
     if (!site.text("auto_pad", "").empty()) {
-      auto_pad = static_cast<AutoPad>(site.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+      auto_pad = static_cast<AutoPad>(
+          site.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
     }
-    pads = auto_pad == AutoPad::none ? per_axis(site, "pads", 2 * rank, 0) : Shape::filled(2 * rank, 0);
+    pads = auto_pad == AutoPad::none ? per_axis(site, "pads", 2 * rank, 0)
+                                     : Shape::filled(2 * rank, 0);
   }
 
   std::int64_t reach(std::size_t axis) const { return (size[axis] - 1) * dilations[axis] + 1; }
-  bool is_same() const { return auto_pad == AutoPad::same_upper || auto_pad == AutoPad::same_lower; }
+  bool is_same() const {
+    return auto_pad == AutoPad::same_upper || auto_pad == AutoPad::same_lower;
+  }
 
   void share_pads(std::size_t axis, std::int64_t total) {
     total = std::max<std::int64_t>(total, 0);
@@ -93,7 +98,8 @@ Value lower_conv_transpose(const Site& site) {
     const std::int64_t stride = window.strides[axis];
     const std::int64_t span = checked_count({window.extents[axis], stride});
     const std::int64_t natural = span - stride + window.reach(axis);
-    std::int64_t extent = natural + output_padding[axis] - window.pads[axis] - window.pads[rank + axis];
+    std::int64_t extent =
+        natural + output_padding[axis] - window.pads[axis] - window.pads[rank + axis];
     if (!asked.empty() || window.is_same()) {
       extent = asked.empty() ? span : bounded(asked[asked.size() - rank + axis], 0, "output_shape");
       window.share_pads(axis, natural + output_padding[axis] - extent);

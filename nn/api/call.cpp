@@ -1,0 +1,110 @@
+#include <backplane/nn/call.h>
+
+#include "api/objects.hpp"
+#include "session/session.hpp"
+
+using namespace backplane;
+using namespace backplane::nn;
+
+namespace {
+
+/// What a bp_call names.
+struct CallObject {
+  static constexpr const char* kind_name = "call";
+
+  CallObject(std::shared_ptr<Deployment> deployment, Queue queue, const Request& request)
+      : lane(std::move(deployment), std::move(queue)) {
+    HostInputs inputs(request, lane);
+    executable = Specialization(inputs, lane).executable;
+  }
+
+  bp_step step(const PlacedNode* node, std::uint32_t device, const char* label) const {
+    const Node* origin = node != nullptr ? node->origin : nullptr;
+    bp_step made{};
+    made.size = sizeof made;
+    made.node = origin != nullptr ? origin->name.c_str() : "";
+    made.node_type = origin != nullptr ? origin->type.c_str() : "";
+    made.label = label;
+    made.device = lane.deployment().devices.at(device)->info.id;
+    made.reason = node != nullptr ? node->reason.c_str() : "";
+    return made;
+  }
+
+  std::mutex running;
+  Lane lane;
+  Executable executable;
+};
+
+void require_callback(bp_step_callback report) {
+  if (report == nullptr) fail(BP_INVALID_ARGUMENT, "the argument 'report' is NULL");
+}
+
+}  // namespace
+
+bp_status bp_call_create(bp_session session, bp_queue queue, const bp_argument* arguments,
+                         uint32_t argument_count, const bp_run_options* options, bp_call* call) {
+  return guarded_create(call, [&] {
+    const Entered<SessionObject> entered(session);
+    const Request request(entered->network(),
+                          required_array(arguments, argument_count, "arguments"),
+                          read_sized(options));
+    return publish(session, std::make_unique<CallObject>(entered->deployment(),
+                                                         duplicate<Queue>(queue), request));
+  });
+}
+
+bp_status bp_call_list_output_types(bp_call call, bp_tensor_type* types, uint32_t capacity,
+                                    uint32_t* count) {
+  return guarded([&] {
+    required(count, "count") = 0;
+    const Span<bp_tensor_type> target = required_array(types, capacity, "types");
+    const Entered<CallObject> entered(call);
+    const std::vector<TensorType>& all = entered->executable.output_types;
+    *count = detail::count_of(all);
+    for (std::size_t i = 0; i < std::min(capacity, *count); ++i) target[i] = all[i].to_c();
+  });
+}
+
+bp_status bp_call_run(bp_call call, const bp_binding* inputs, uint32_t input_count,
+                      const bp_binding* outputs, uint32_t output_count, bp_ticket* ticket) {
+  return guarded([&] {
+    const Entered<CallObject> entered(call);
+    const std::lock_guard lock(entered->running);
+    const bp_ticket issued =
+        entered->executable.run(entered->lane, required_array(inputs, input_count, "inputs"),
+                                required_array(outputs, output_count, "outputs"));
+    if (ticket != nullptr) *ticket = issued;
+  });
+}
+
+bp_status bp_call_explain(bp_call call, bp_step_callback report, void* user) {
+  return guarded([&] {
+    require_callback(report);
+    const Entered<CallObject> entered(call);
+    for (const PlacedNode& node : entered->executable.nodes) {
+      bp_step step = entered->step(&node, node.device, bp_op_name(node.op));
+      step.flops = node.flops;
+      report(user, &step);
+    }
+  });
+}
+
+bp_status bp_call_profile(bp_call call, const bp_binding* inputs, uint32_t input_count,
+                          const bp_binding* outputs, uint32_t output_count, bp_step_callback report,
+                          void* user) {
+  return guarded([&] {
+    require_callback(report);
+    const Entered<CallObject> entered(call);
+    std::unique_lock lock(entered->running);
+    const std::vector<Executable::TimedStep> timed =
+        entered->executable.profile(entered->lane, required_array(inputs, input_count, "inputs"),
+                                    required_array(outputs, output_count, "outputs"));
+    lock.unlock();
+    for (const auto& [node, device, span] : timed) {
+      bp_step step = entered->step(node, device, span.label.c_str());
+      step.start_ns = span.start_ns;
+      step.duration_ns = span.duration_ns;
+      report(user, &step);
+    }
+  });
+}

@@ -1,0 +1,59 @@
+#include "session/session.hpp"
+
+#include "api/results.hpp"
+
+using namespace backplane;
+using namespace backplane::nn;
+
+bp_status bp_session_create(bp_device device, bp_model model, const bp_session_options* options,
+                            bp_session* session) {
+  return guarded_create(session, [&] {
+    return publish(device, std::make_unique<SessionObject>(duplicate<Device>(device),
+                                                           Entered<ModelObject>(model)->network,
+                                                           read_sized(options)));
+  });
+}
+
+bp_status bp_session_get_device(bp_session session, bp_device* device) {
+  return guarded_create(device, [&] {
+    const Entered<SessionObject> entered(session);
+    return duplicate<Device>(entered->deployment()->devices.primary().device.handle()).detach();
+  });
+}
+
+bp_status bp_session_run(bp_session session, const bp_argument* arguments, uint32_t argument_count,
+                         const bp_run_options* options, bp_result* results, uint32_t result_count) {
+  return guarded([&] {
+    std::ranges::fill(required_array(results, result_count, "results"), bp_result{});
+    const bp_run_options chosen = read_sized(options);
+    if ((chosen.flags & ~std::uint32_t{BP_RUN_RESULTS_ON_DEVICE | BP_RUN_ON_STREAM}) != 0) {
+      fail(BP_UNSUPPORTED, "the run's flags have a bit that this release does not know");
+    }
+    const Entered<SessionObject> entered(session);
+    const Request request(entered->network(),
+                          required_array(arguments, argument_count, "arguments"), chosen);
+    if (result_count != request.outputs.size()) {
+      fail(BP_INVALID_ARGUMENT, "the run has ", request.outputs.size(), " results, not ",
+           result_count);
+    }
+    std::vector<Output> outputs = entered->run(request, chosen);
+
+    std::vector<Handle> owners;
+    owners.reserve(outputs.size());
+    for (Output& output : outputs) {
+      owners.push_back(output.tensor ? publish_tensor(output.tensor)
+                                     : Handle(output.buffer.detach()));
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      results[i] = {outputs[i].type.to_c(), owners[i].detach(), outputs[i].tensor.data()};
+    }
+  });
+}
+
+bp_status bp_session_cancel(bp_session session) {
+  return guarded([&] { Entered<SessionObject>(session)->cancel(); });
+}
+
+bp_status bp_session_trim(bp_session session) {
+  return guarded([&] { Entered<SessionObject>(session)->trim(); });
+}

@@ -1,0 +1,49 @@
+#include "passes/evaluator.hpp"
+
+#include "passes/host_kernels.hpp"
+
+namespace backplane::nn {
+
+Tensor Evaluator::read_leaf(GraphView graph, std::uint32_t id) const {
+  const std::uint32_t constant = graph.tensor(id).constant;
+  if (constant != BP_NONE) return program_.constants[constant].tensor;
+  if (!read_input_) return {};
+  const TensorIds inputs = graph.inputs();
+  return read_input_(static_cast<std::size_t>(std::ranges::find(inputs, id) - inputs.begin()));
+}
+
+Tensor Evaluator::evaluate(Value value, std::int64_t limit) {
+  const bp_graph data = program_.graph.data();
+  const GraphView graph(data);
+  std::vector<std::uint32_t> pending{value.id()};
+  std::vector<Tensor> inputs;
+  while (!pending.empty()) {
+    const std::uint32_t id = pending.back();
+    const std::uint32_t producer = graph.tensor(id).producer;
+    if (!results_.contains(id)) {
+      Tensor result;
+      if (producer == BP_NONE) {
+        result = read_leaf(graph, id);
+      } else if (graph.type(id).count() <= limit) {
+        const NodeView node = graph.node(producer);
+        inputs.clear();
+        for (const std::uint32_t input : node.inputs()) {
+          const auto found = results_.find(input);
+          if (found == results_.end()) {
+            pending.push_back(input);
+          } else {
+            inputs.push_back(found->second);
+          }
+        }
+        if (inputs.size() < node.inputs().size()) continue;
+        result = run_on_host(node, inputs);
+      }
+      if (!result) return {};
+      results_.emplace(id, std::move(result));
+    }
+    pending.pop_back();
+  }
+  return results_.at(value.id());
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "passes/program.hpp"
+
+namespace backplane::nn {
+
+/// Works out values of a program on the host, each once. The program may grow meanwhile.
+class Evaluator {
+ public:
+  /// Gives no tensor for an input that is not known.
+  using ReadInput = std::function<Tensor(std::size_t position)>;
+
+  explicit Evaluator(const Program& program, ReadInput read_input = {})
+      : program_(program), read_input_(std::move(read_input)) {}
+
+  /// No tensor, if it needs anything that the host does not have or cannot do, or a step with
+  /// more than `limit` elements.
+  Tensor evaluate(Value value, std::int64_t limit);
+  void remember(Value value, const Tensor& tensor) { results_[value.id()] = tensor; }
+
+ private:
+  Tensor read_leaf(GraphView graph, std::uint32_t id) const;
+
+  const Program& program_;
+  ReadInput read_input_;
+  std::unordered_map<std::uint32_t, Tensor> results_;
+};
+
+}  // namespace backplane::nn

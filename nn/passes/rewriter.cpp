@@ -1,0 +1,159 @@
+#include "passes/rewriter.hpp"
+
+#include <cstring>
+#include <numeric>
+
+#include "passes/rules.hpp"
+
+namespace backplane::nn {
+namespace {
+
+template <class T>
+void append_bytes(std::string& key, const T* items, std::size_t count = 1) {
+  key.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+}
+
+std::string key_of(bp_op op, Terms inputs, Settings settings) {
+  std::string key;
+  const std::uint32_t head[] = {op, detail::count_of(inputs)};
+  append_bytes(key, head, 2);
+  for (const Term input : inputs) {
+    const std::uint32_t id = input.id();
+    append_bytes(key, &id);
+  }
+  for (const Setting& setting : settings) {
+    const bp_setting plain = setting.to_c();
+    const std::uint32_t kind[] = {plain.key, plain.reals != nullptr ? BP_NONE : plain.count};
+    append_bytes(key, kind, 2);
+    if (plain.reals != nullptr) {
+      append_bytes(key, plain.reals);
+    } else {
+      append_bytes(key, plain.integers, plain.count);
+    }
+  }
+  return key;
+}
+
+bool is_uniform(const Tensor& tensor) {
+  const std::size_t size = bp_element_size(tensor.element());
+  return tensor.count() > 0 &&
+         std::memcmp(tensor.data(), tensor.data() + size, tensor.bytes() - size) == 0;
+}
+
+}  // namespace
+
+Term Rewriter::adopt(Value made) {
+  graph_ = program_.graph.data();
+  program_.origins.resize(graph_.nodes.count, origin_);
+  return {graph_, made.id()};
+}
+
+Term Rewriter::input(const TensorType& type) { return adopt(program_.graph.input(type)); }
+
+Term Rewriter::stored(const Tensor& tensor) {
+  Term& term = constants_[content_key(tensor)];
+  if (!term) term = adopt(program_.constant(tensor));
+  return term;
+}
+
+Term Rewriter::constant(const Literal& literal) {
+  const Tensor& tensor = literal.tensor;
+  if (literal.weight != BP_NONE && tensor.count() != 1) {
+    return adopt(program_.constant(tensor, literal.weight));
+  }
+  if (!is_uniform(tensor)) return stored(tensor);
+  const Setting value = is_float(tensor.element()) ? Setting(BP_ATTR_VALUE, tensor.real(0))
+                                                   : Setting(BP_ATTR_VALUE, tensor.integer(0));
+  const Term fill =
+      add(BP_OP_FILL, {}, {{BP_ATTR_ELEMENT, tensor.element()}, {BP_ATTR_SHAPE, Ints()}, value});
+  return broadcast(fill, tensor.shape());
+}
+
+Term Rewriter::add(bp_op op, Terms inputs, Settings settings) {
+  std::string key = key_of(op, inputs, settings);
+  if (const auto found = nodes_.find(key); found != nodes_.end()) return found->second;
+
+  std::vector<Value> values;
+  values.reserve(inputs.size());
+  for (const Term input : inputs) values.push_back(value(input));
+  const Term plain = adopt(program_.graph.add(op, values, settings));
+
+  Term result = apply_algebra(*this, plain);
+  if (!result) result = fold(plain);
+  if (!result) result = recognize_gelu(*this, plain);
+  if (!result) result = recognize_norm(*this, plain);
+  if (!result) result = recognize_attention(*this, plain);
+  if (!result) result = with_stored_operands(plain);
+  return nodes_[std::move(key)] = result;
+}
+
+bool Rewriter::is_known(Term term) const {
+  const Term source = term.unbroadcast();
+  return (source.is_constant() || source.is(BP_OP_FILL)) && term.type().count() <= small_count;
+}
+
+Tensor Rewriter::evaluate(Term term, std::int64_t limit) {
+  return evaluator_.evaluate(value(term), limit);
+}
+
+bool Rewriter::counts_up(Term term) {
+  const Tensor tensor = is_known(term) ? evaluate(term, small_count) : Tensor();
+  for (std::int64_t i = 0; tensor && i < tensor.count(); ++i) {
+    if (tensor.integer(i) != i) return false;
+  }
+  return static_cast<bool>(tensor);
+}
+
+Term Rewriter::fold(Term term) {
+  if (term.is(BP_OP_FILL) || term.is(BP_OP_BROADCAST)) return {};
+  for (std::size_t i = 0; i < term.arity(); ++i) {
+    if (!is_known(term[i])) return {};
+  }
+  const Tensor tensor = evaluate(term, small_count);
+  return tensor ? constant({tensor}) : Term();
+}
+
+/// A plugin packs a filter, and fuses a bias or scale, only if it is a constant.
+Term Rewriter::with_stored_operands(Term term) {
+  const bp_op op = term.op();
+  if (op != BP_OP_MATMUL && op != BP_OP_CONV && op != BP_OP_LAYER_NORM && op != BP_OP_RMS_NORM) {
+    return term;
+  }
+  std::vector<Term> inputs;
+  bool changed = false;
+  for (std::size_t i = 0; i < term.arity(); ++i) {
+    const bool store = term[i].is(BP_OP_BROADCAST) && is_known(term[i]);
+    const Tensor tensor = store ? evaluate(term[i], small_count) : Tensor();
+    inputs.push_back(tensor ? stored(tensor) : term[i]);
+    changed = changed || tensor;
+  }
+  return changed ? add_like(term, inputs) : term;
+}
+
+Term Rewriter::scalar(bp_element element, double value) {
+  Tensor tensor({element, {}});
+  tensor.set(0, value);
+  return constant({tensor});
+}
+
+Term Rewriter::reshape(Term x, const Shape& shape) {
+  return x.shape() == shape ? x : add(BP_OP_RESHAPE, {x}, {{BP_ATTR_SHAPE, shape}});
+}
+
+Term Rewriter::broadcast(Term x, const Shape& shape) {
+  return x.shape() == shape ? x : add(BP_OP_BROADCAST, {x}, {{BP_ATTR_SHAPE, shape}});
+}
+
+Term Rewriter::transpose_matrices(Term x) {
+  Shape axes = Shape::filled(x.rank(), 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[x.rank() - 2], axes[x.rank() - 1]);
+  return add(BP_OP_TRANSPOSE, {x}, {{BP_ATTR_AXES, axes}});
+}
+
+Program Rewriter::finish(Terms outputs) && {
+  for (const Term output : outputs) program_.outputs.push_back(value(output));
+  return std::move(program_);
+}
+
+}  // namespace backplane::nn

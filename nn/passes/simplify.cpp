@@ -1,0 +1,38 @@
+#include "passes/simplify.hpp"
+
+#include "passes/rewriter.hpp"
+
+namespace backplane::nn {
+
+Program simplify(const Program& program) { return simplify(program, program.outputs); }
+
+Program simplify(const Program& program, Values outputs) {
+  const bp_graph data = program.graph.data();
+  const GraphView graph(data);
+  const std::vector<bool> needed = needed_tensors(graph, outputs);
+
+  Rewriter rewriter;
+  std::vector<Term> terms(graph.tensor_count());
+  const auto rewritten = [&](std::uint32_t id) {
+    if (!terms[id]) terms[id] = rewriter.constant(program.constants[graph.tensor(id).constant]);
+    return terms[id];
+  };
+  for (const std::uint32_t id : graph.inputs()) terms[id] = rewriter.input(graph.type(id));
+
+  std::vector<Term> inputs;
+  for (const NodeView node : graph) {
+    if (!is_needed(node, needed)) continue;
+    rewriter.set_origin(program.origin(node.index()));
+    inputs.clear();
+    for (const std::uint32_t id : node.inputs()) inputs.push_back(rewritten(id));
+    const Term first = rewriter.add(node.op(), inputs, settings_of(node));
+    for (std::uint32_t i = 0; i < node.outputs().size(); ++i)
+      terms[node.outputs()[i]] = first.sibling(i);
+  }
+
+  std::vector<Term> results;
+  for (const Value output : outputs) results.push_back(rewritten(output.id()));
+  return std::move(rewriter).finish(results);
+}
+
+}  // namespace backplane::nn

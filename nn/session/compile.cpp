@@ -1,0 +1,197 @@
+#include "session/compile.hpp"
+
+#include <backplane/kit/arena.hpp>
+
+#include "passes/host_kernels.hpp"
+#include "passes/partition.hpp"
+#include "session/placement.hpp"
+
+namespace backplane::nn {
+namespace {
+
+using Place = Executable::Place;
+
+std::uint64_t count_flops(NodeView node) {
+  const auto count = [](const TensorType& type) {
+    return static_cast<std::uint64_t>(type.count());
+  };
+  const auto per_filter = [&] {
+    return static_cast<std::uint64_t>(product(Ints(node.input_type(1).shape).subspan(1)));
+  };
+  switch (node.op()) {
+    case BP_OP_CONV: return 2 * count(node.output_type()) * per_filter();
+    case BP_OP_CONV_INPUT_GRAD: return 2 * count(node.input_type(0)) * per_filter();
+    case BP_OP_MATMUL: {
+      const Shape a = node.input_type(0).shape;
+      const std::int64_t depth = a[a.size() - (node.flag(BP_ATTR_TRANSPOSE_A) ? 2 : 1)];
+      return 2 * count(node.output_type()) * static_cast<std::uint64_t>(depth);
+    }
+    case BP_OP_ATTENTION:
+      return 2 * (count(node.input_type(0)) + count(node.output_type())) *
+             static_cast<std::uint64_t>(node.input_type(1).shape[2]);
+    default: return 0;
+  }
+}
+
+/// Makes each output a tensor of its own that a part will make, by copying those that are not.
+void separate_outputs(Program& program) {
+  std::vector<bool> is_taken(program.graph.data().tensors.count);
+  for (Value& output : program.outputs) {
+    const bp_graph data = program.graph.data();
+    const GraphView graph(data);
+    const std::uint32_t producer = graph.tensor(output.id()).producer;
+    if (producer == BP_NONE || is_scalar_fill(graph.node(producer)) || is_taken[output.id()]) {
+      output = node(BP_OP_RESHAPE, {output}, {{BP_ATTR_SHAPE, output.shape()}});
+    } else {
+      is_taken[output.id()] = true;
+    }
+  }
+}
+
+class Compiler {
+ public:
+  Compiler(const Program& program, Lane& lane, bool fallback)
+      : program_(program),
+        data_(program.graph.data()),
+        graph_(data_),
+        lane_(lane),
+        placement_(place(program, lane.deployment().devices, fallback)) {}
+
+  Executable run() && {
+    std::vector<std::uint32_t> outputs;
+    for (const Value output : program_.outputs) {
+      edges_[output.id()].fixed = Place{Place::Kind::output, outputs.size()};
+      outputs.push_back(output.id());
+      result_.output_types.push_back(graph_.type(output.id()));
+    }
+    const TensorIds inputs = graph_.inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      edges_[inputs[i]].fixed = Place{Place::Kind::input, i};
+
+    const std::vector<Part> parts = partition(graph_, placement_.devices, outputs);
+    lay_out(parts);
+    for (const std::uint32_t id : inputs) {
+      const Edge& edge = edges_[id];
+      result_.reads_input.push_back(edge.on_primary || edge.on_host);
+      add_transfer(id, result_.input_transfers);
+    }
+    for (const Part& part : parts) result_.stages.push_back(prepare(part));
+    return std::move(result_);
+  }
+
+ private:
+  /// A tensor that enters or leaves a part.
+  struct Edge {
+    std::optional<Place> fixed;  ///< For an input or output of the whole.
+    bool on_primary = false;     ///< Whether a part there makes or reads it.
+    bool on_host = false;        ///< The same, for the other devices.
+    std::uint32_t first_part = 0;
+    std::uint32_t last_part = 0;
+    std::uint64_t offset = 0;
+  };
+
+  void lay_out(const std::vector<Part>& parts) {
+    for (std::uint32_t position = 0; position < parts.size(); ++position) {
+      const Part& part = parts[position];
+      const auto touch = [&](std::uint32_t id) -> Edge& {
+        Edge& edge = edges_[id];
+        (part.device == 0 ? edge.on_primary : edge.on_host) = true;
+        edge.last_part = position;
+        return edge;
+      };
+      for (const std::uint32_t id : part.inputs) touch(id);
+      for (const std::uint32_t id : part.outputs) touch(id).first_part = position;
+    }
+    std::vector<kit::Lifetime> blocks;
+    for (const auto& [id, edge] : edges_) {
+      const bool in_arena = edge.on_host || !edge.fixed;
+      blocks.push_back({in_arena ? graph_.type(id).bytes() : 0, edge.first_part, edge.last_part});
+    }
+    const kit::ArenaLayout layout = kit::plan_arena(blocks, tensor_alignment);
+    auto offset = layout.offsets.begin();
+    for (auto& [id, edge] : edges_) edge.offset = *offset++;
+    result_.arena_bytes = layout.bytes;
+  }
+
+  Place place_on(std::uint32_t device, std::uint32_t id) const {
+    const Edge& edge = edges_.at(id);
+    return device == 0 && edge.fixed ? *edge.fixed : Place{Place::Kind::arena, edge.offset};
+  }
+
+  void add_transfer(std::uint32_t id, std::vector<Executable::Transfer>& transfers) const {
+    const Edge& edge = edges_.at(id);
+    const bool shares_arena = lane_.deployment().devices.primary().has_host_memory();
+    const std::size_t bytes = graph_.type(id).bytes();
+    if (bytes > 0 && edge.on_host && (edge.fixed || (edge.on_primary && !shares_arena))) {
+      transfers.push_back({place_on(0, id), edge.offset, bytes});
+    }
+  }
+
+  Executable::Stage prepare(const Part& part) {
+    Executable::Stage stage;
+    stage.device = part.device;
+    Graph graph(lane_.deployment().options.precision);
+    std::vector<bp_constant> constants;
+    std::unordered_map<std::uint32_t, Value> copies;
+    const auto add_constant = [&](const Literal& literal) {
+      result_.constants.push_back(lane_.deployment().constants.get(part.device, literal));
+      constants.push_back(*result_.constants.back());
+      return graph.constant(literal.tensor.type());
+    };
+    const auto copy_leaf = [&](std::uint32_t id) {
+      const bp_tensor& tensor = graph_.tensor(id);
+      if (tensor.constant != BP_NONE) return add_constant(program_.constants[tensor.constant]);
+      const NodeView fill = graph_.node(tensor.producer);
+      if (placement_.verdicts[part.device][fill.index()].accepted == 0) {
+        return add_constant({run_on_host(fill, {})});
+      }
+      stage.nodes.push_back(BP_NONE);
+      return graph.add(BP_OP_FILL, {}, settings_of(fill));
+    };
+
+    for (const std::uint32_t id : part.inputs) {
+      copies[id] = graph.input(graph_.type(id));
+      stage.inputs.push_back(place_on(part.device, id));
+    }
+    std::vector<Value> reads;
+    for (const std::uint32_t index : part.nodes) {
+      const NodeView node = graph_.node(index);
+      reads.clear();
+      for (const std::uint32_t id : node.inputs()) {
+        Value& copy = copies[id];
+        if (!copy) copy = copy_leaf(id);
+        reads.push_back(copy);
+      }
+      const Value first = graph.add(node.op(), reads, settings_of(node));
+      for (std::uint32_t i = 0; i < node.outputs().size(); ++i)
+        copies[node.outputs()[i]] = first.sibling(i);
+      stage.nodes.push_back(detail::count_of(result_.nodes));
+      result_.nodes.push_back({program_.origin(index), node.op(), part.device, count_flops(node),
+                               part.device == 0 ? "" : placement_.reasons.at(index)});
+    }
+    for (const std::uint32_t id : part.outputs) {
+      graph.output(copies.at(id));
+      stage.outputs.push_back(place_on(part.device, id));
+      add_transfer(id, stage.transfers);
+    }
+    stage.plan = lane_.queue(part.device).prepare(graph, constants);
+    return stage;
+  }
+
+  const Program& program_;
+  const bp_graph data_;
+  const GraphView graph_;
+  Lane& lane_;
+  const Placement placement_;
+  std::map<std::uint32_t, Edge> edges_;
+  Executable result_;
+};
+
+}  // namespace
+
+Executable compile(Program program, Lane& lane, bool fallback) {
+  separate_outputs(program);
+  return Compiler(program, lane, fallback).run();
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <backplane/nn/session.h>
+
+#include "session/constants.hpp"
+
+namespace backplane::nn {
+
+/// A network on its devices: all that a session's runs and calls share. Recovering from a lost
+/// device makes a new one.
+struct Deployment {
+  Deployment(std::shared_ptr<const Network> folded, std::vector<Tensor> weights, Device device,
+             const bp_session_options& chosen)
+      : network(std::move(folded)),
+        options(chosen),
+        devices(std::move(device)),
+        constants(devices, std::move(weights)) {}
+
+  /// Its large weights have no data.
+  const std::shared_ptr<const Network> network;
+  const bp_session_options options;
+  Devices devices;
+  Constants constants;
+};
+
+}  // namespace backplane::nn

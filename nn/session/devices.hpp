@@ -1,0 +1,46 @@
+#pragma once
+
+#include <backplane/host/object.h>
+
+#include <backplane/host/device.hpp>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+namespace backplane::nn {
+
+/// Another handle to the same object.
+template <class Object>
+Object duplicate(bp_handle handle) {
+  return Object(detail::get<bp_handle>(bp_duplicate, handle));
+}
+
+struct OpenDevice {
+  explicit OpenDevice(Device opened) : device(std::move(opened)), info(device.info()) {}
+
+  bool has_host_memory() const { return (info.features & BP_FEATURE_HOST_MEMORY) != 0; }
+
+  Device device;
+  bp_device_info info;
+};
+
+/// A session's own device at position 0, and after it the CPU devices that take what it declines,
+/// best first. Each of those is opened when it is first needed, and works on host memory.
+class Devices {
+ public:
+  explicit Devices(Device primary) : primary_(std::move(primary)) {}
+
+  const OpenDevice& primary() const { return primary_; }
+  /// Null past the last one.
+  const OpenDevice* at(std::size_t position);
+  void trim();
+
+ private:
+  const OpenDevice primary_;
+  std::mutex mutex_;
+  std::deque<OpenDevice> fallbacks_;
+  /// The devices that were not tried yet, with the best last.
+  std::optional<std::vector<bp_device_info>> candidates_;
+};
+
+}  // namespace backplane::nn

@@ -1,0 +1,60 @@
+#include "session/executable.hpp"
+
+#include <chrono>
+
+namespace backplane::nn {
+
+bp_ticket Executable::run_stages(Lane& lane, Bindings inputs, Bindings outputs,
+                                 std::vector<TimedStep>* timed) {
+  if (inputs.size() != reads_input.size() || outputs.size() != output_types.size()) {
+    fail(BP_INVALID_ARGUMENT, "the call has ", reads_input.size(), " inputs and ",
+         output_types.size(), " outputs, but got bindings for ", inputs.size(), " and ",
+         outputs.size());
+  }
+  const auto binding = [&](Place place, std::size_t device) {
+    if (place.kind == Place::Kind::arena) return lane.arena(device).at(place.at);
+    return (place.kind == Place::Kind::input ? inputs : outputs)[place.at];
+  };
+  const auto copy = [&](const std::vector<Transfer>& transfers, bool to_host) {
+    for (const auto& [place, offset, bytes] : transfers) {
+      if (to_host) {
+        lane.queue().read(binding(place, 0), lane.host_arena() + offset, bytes);
+      } else {
+        lane.queue().write(binding(place, 0), lane.host_arena() + offset, bytes);
+      }
+    }
+  };
+
+  const bool falls_back = stages.size() > 1 || stages[0].device != 0;
+  const auto start = std::chrono::steady_clock::now();
+  if (falls_back) lane.reserve_arena(arena_bytes);
+  copy(input_transfers, true);
+  bp_ticket ticket = 0;
+  for (const Stage& stage : stages) {
+    lane.stop_if_cancelled();
+    bindings_.clear();
+    for (const Place place : stage.inputs) bindings_.push_back(binding(place, stage.device));
+    for (const Place place : stage.outputs) bindings_.push_back(binding(place, stage.device));
+    const Bindings reads = Bindings(bindings_).first(stage.inputs.size());
+    const Bindings writes = Bindings(bindings_).subspan(stage.inputs.size());
+
+    if (timed == nullptr) {
+      ticket = stage.plan.run(reads, writes);
+    } else {
+      const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
+      for (ProfileSpan& span : stage.plan.profile(reads, writes)) {
+        const std::uint32_t node =
+            span.node < stage.nodes.size() ? stage.nodes[span.node] : BP_NONE;
+        span.start_ns += static_cast<std::uint64_t>(elapsed.count());
+        timed->push_back({node == BP_NONE ? nullptr : &nodes[node], stage.device, std::move(span)});
+      }
+    }
+    if (!falls_back) return ticket;
+    lane.queue(stage.device).wait();
+    copy(stage.transfers, stage.device == 0);
+  }
+  lane.queue().wait();
+  return 0;
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "session/lane.hpp"
+
+namespace backplane::nn {
+
+/// One node of a program, as it was placed.
+struct PlacedNode {
+  const Node* origin;  ///< May be null.
+  bp_op op;
+  std::uint32_t device;
+  std::uint64_t flops;
+  std::string reason;
+};
+
+/// A program prepared on a lane, as one plan or, with fallback, as several on different devices.
+struct Executable {
+  /// Where a plan finds a tensor. Inputs and outputs are always on the primary device.
+  struct Place {
+    enum class Kind : std::uint8_t { input, output, arena } kind;
+    std::uint64_t at;  ///< A position among the inputs or outputs, or an offset in the arena.
+  };
+
+  /// A copy between the primary device and the host's arena.
+  struct Transfer {
+    Place on_primary;
+    std::uint64_t offset;
+    std::uint64_t bytes;
+  };
+
+  struct Stage {
+    std::uint32_t device = 0;
+    Plan plan;
+    std::vector<Place> inputs;
+    std::vector<Place> outputs;
+    /// After the plan: from the primary device if it ran there, and else to it.
+    std::vector<Transfer> transfers;
+    /// For each node of the plan's graph, a position in `nodes` or BP_NONE.
+    std::vector<std::uint32_t> nodes;
+  };
+
+  struct TimedStep {
+    const PlacedNode* node;  ///< May be null.
+    std::uint32_t device;
+    ProfileSpan span;
+  };
+
+  /// As bp_plan_run, on the lane that it was prepared for. With fallback, the call waits.
+  bp_ticket run(Lane& lane, Bindings inputs, Bindings outputs) {
+    return run_stages(lane, inputs, outputs, nullptr);
+  }
+  std::vector<TimedStep> profile(Lane& lane, Bindings inputs, Bindings outputs) {
+    std::vector<TimedStep> timed;
+    run_stages(lane, inputs, outputs, &timed);
+    return timed;
+  }
+
+  std::vector<bool> reads_input;
+  std::vector<TensorType> output_types;
+  std::vector<PlacedNode> nodes;
+  std::vector<Transfer> input_transfers;
+  std::vector<Stage> stages;
+  std::uint64_t arena_bytes = 0;
+  std::vector<Constants::Shared> constants;
+
+ private:
+  bp_ticket run_stages(Lane& lane, Bindings inputs, Bindings outputs,
+                       std::vector<TimedStep>* timed);
+
+  /// Kept, so that a repeated run allocates nothing.
+  std::vector<bp_binding> bindings_;
+};
+
+}  // namespace backplane::nn

@@ -1,0 +1,60 @@
+#include "session/lane.hpp"
+
+namespace backplane::nn {
+
+const Buffer& GrowingBuffer::reserve(const Device& device, std::uint64_t bytes) {
+  if (buffer_ && bytes <= bytes_) return buffer_;
+  // A decoder's tensors grow with each token, and should not need a new buffer each time.
+  const std::uint64_t wanted = std::max(bytes, buffer_ ? bytes_ + bytes_ / 8 : 1);
+  buffer_.reset();
+  buffer_ = device.allocate(wanted);
+  bytes_ = wanted;
+  return buffer_;
+}
+
+Lane::Lane(std::shared_ptr<Deployment> deployment, Queue queue)
+    : deployment_(std::move(deployment)) {
+  queues_.emplace(0, std::move(queue));
+}
+
+const Queue& Lane::queue(std::size_t device) {
+  if (const auto found = queues_.find(device); found != queues_.end()) return found->second;
+  Queue made = deployment_->devices.at(device)->device.create_queue();
+  const std::lock_guard lock(queues_mutex_);
+  return queues_.emplace(device, std::move(made)).first->second;
+}
+
+void Lane::reserve_arena(std::uint64_t bytes) {
+  if (host_arena_ && bytes <= host_arena_.bytes()) return;
+  arenas_.clear();
+  host_arena_ = {};
+  host_arena_ = Tensor({BP_U8, {std::max<std::int64_t>(static_cast<std::int64_t>(bytes), 1)}});
+}
+
+const Buffer& Lane::arena(std::size_t device) {
+  Buffer& buffer = arenas_[device];
+  if (!buffer) {
+    const OpenDevice& open = *deployment_->devices.at(device);
+    buffer = open.has_host_memory() ? open.device.borrow(host_arena_.data(), host_arena_.bytes(),
+                                                         host_arena_.storage())
+                                    : open.device.allocate(host_arena_.bytes());
+  }
+  return buffer;
+}
+
+void Lane::cancel() {
+  cancelled_ = true;
+  const std::lock_guard lock(queues_mutex_);
+  for (const auto& [device, queue] : queues_) bp_queue_cancel(queue.handle());
+}
+
+void Lane::stop_if_cancelled() const {
+  if (cancelled_) fail(BP_CANCELLED, "the run was cancelled");
+}
+
+void Lane::drain() noexcept {
+  for (const auto& [device, queue] : queues_)
+    bp_queue_wait(queue.handle(), BP_ALL_WORK, BP_FOREVER);
+}
+
+}  // namespace backplane::nn

@@ -1,0 +1,120 @@
+#include "session/request.hpp"
+
+#include <backplane/host/boundary.hpp>
+#include <numeric>
+
+#include "onnx/text.hpp"
+
+namespace backplane::nn {
+namespace {
+
+std::string describe(const std::vector<Port>& ports) {
+  constexpr std::size_t most_shown = 16;
+  std::vector<std::string> texts;
+  for (const Port& port : Span<const Port>(ports).first(std::min(ports.size(), most_shown))) {
+    texts.push_back(concat(quote(port.name), ' ', declared_type(port)));
+  }
+  if (ports.size() > most_shown)
+    texts.push_back(concat("and ", ports.size() - most_shown, " more"));
+  return ports.empty() ? "none" : listed(texts);
+}
+
+std::size_t position_of(std::string_view name, const std::vector<Port>& ports, const char* role) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found == ports.end()) {
+    fail(BP_INVALID_ARGUMENT, "the model has no ", role, ' ', quote(name), "; it has ",
+         describe(ports));
+  }
+  return static_cast<std::size_t>(found - ports.begin());
+}
+
+bool is_named(const bp_argument& argument) {
+  return argument.name != nullptr && *argument.name != '\0';
+}
+
+std::vector<const bp_argument*> in_order(const std::vector<Port>& ports,
+                                         Span<const bp_argument> given) {
+  std::vector<const bp_argument*> ordered(ports.size());
+  for (const bp_argument& argument : given) {
+    if (!is_named(argument)) continue;
+    const bp_argument*& slot = ordered[position_of(argument.name, ports, "input")];
+    if (slot != nullptr)
+      fail(BP_INVALID_ARGUMENT, "the input ", quote(argument.name), " is given twice");
+    slot = &argument;
+  }
+  auto free = ordered.begin();
+  for (const bp_argument& argument : given) {
+    if (is_named(argument)) continue;
+    free = std::find(free, ordered.end(), nullptr);
+    if (free == ordered.end()) {
+      fail(BP_INVALID_ARGUMENT, "too many inputs: ", given.size(),
+           " were given, and the model has ", describe(ports));
+    }
+    *free = &argument;
+  }
+  std::vector<Port> missing;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    if (ordered[i] == nullptr) missing.push_back(ports[i]);
+  }
+  if (!missing.empty()) {
+    fail(BP_INVALID_ARGUMENT, "nothing was given for the model's input",
+         missing.size() > 1 ? "s " : " ", describe(missing));
+  }
+  return ordered;
+}
+
+bool fits(const TensorType& type, const Port& port) {
+  const auto extent_fits = [](std::int64_t given, std::int64_t declared) {
+    return declared < 0 || given == declared;
+  };
+  return (port.element == 0 || type.element == port.element) &&
+         (!port.shape || std::ranges::equal(type.shape, *port.shape, extent_fits));
+}
+
+TensorType checked_type(const bp_argument& argument, const Port& port) try {
+  if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
+    fail(BP_INVALID_ARGUMENT, "its rank or element type is out of range");
+  }
+  const TensorType type = TensorType::from(argument.type);
+  checked_count(type.shape);
+  if (!fits(type, port))
+    fail(BP_INVALID_ARGUMENT, "expected ", declared_type(port), ", but got ", type);
+  if (argument.place.buffer == 0 && argument.data != nullptr && argument.bytes != type.bytes()) {
+    fail(BP_INVALID_ARGUMENT, type, " takes ", type.bytes(), " bytes, but ", argument.bytes,
+         " were given");
+  }
+  return type;
+} catch (const Error& error) {
+  fail(error.status(), "the input ", quote(port.name), ": ", error.what());
+}
+
+}  // namespace
+
+Request::Request(const Network& network, Span<const bp_argument> given,
+                 const bp_run_options& options)
+    : arguments(in_order(network.inputs, given)), network_(network) {
+  types.reserve(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    types.push_back(checked_type(*arguments[i], network.inputs[i]));
+  }
+  for (const char* name :
+       core::required_array(options.output_names, options.output_name_count, "output_names")) {
+    outputs.push_back(
+        position_of(core::required_text(name, "output_names"), network.outputs, "output"));
+  }
+  if (outputs.empty()) {
+    outputs.resize(network.outputs.size());
+    std::iota(outputs.begin(), outputs.end(), std::size_t{0});
+  }
+}
+
+const bp_argument& Request::with_elements(std::size_t input) const {
+  const bp_argument& argument = *arguments[input];
+  if (argument.data == nullptr && argument.place.buffer == 0 && types[input].count() > 0) {
+    fail(BP_INVALID_ARGUMENT, "the elements of the input ", quote(network_.inputs[input].name),
+         " are needed, but it has neither data nor a place");
+  }
+  return argument;
+}
+
+}  // namespace backplane::nn

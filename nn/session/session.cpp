@@ -1,0 +1,97 @@
+#include "session/session.hpp"
+
+#include "passes/fold_weights.hpp"
+
+namespace backplane::nn {
+
+SessionObject::SessionObject(Device device, const Network& network,
+                             const bp_session_options& options) {
+  if ((options.flags & ~std::uint32_t{BP_SESSION_NO_FALLBACK | BP_SESSION_RECOVER}) != 0) {
+    fail(BP_UNSUPPORTED, "the session's flags have a bit that this release does not know");
+  }
+  if (options.precision > BP_PRECISION_BF16)
+    fail(BP_INVALID_ARGUMENT, options.precision, " is no precision");
+  Network folded = fold_weights(network);
+  std::vector<Tensor> weights;
+  for (Weight& weight : folded.weights) {
+    weights.push_back(weight.tensor);
+    if (weight.tensor.count() > small_count) weight.tensor = weight.tensor.without_data();
+  }
+  if ((options.flags & BP_SESSION_RECOVER) != 0) kept_weights_ = weights;
+  network_ = std::make_shared<const Network>(std::move(folded));
+  deployment_ =
+      std::make_shared<Deployment>(network_, std::move(weights), std::move(device), options);
+}
+
+std::shared_ptr<Deployment> SessionObject::deployment() {
+  const std::lock_guard lock(mutex_);
+  if (needs_recovery_) {
+    idle_.clear();
+    Device fresh(
+        detail::get<bp_device>(bp_device_reopen, deployment_->devices.primary().device.handle()));
+    deployment_ = std::make_shared<Deployment>(network_, kept_weights_, std::move(fresh),
+                                               deployment_->options);
+    needs_recovery_ = false;
+  }
+  return deployment_;
+}
+
+/// Has a runner for as long as it lives.
+class SessionObject::Turn {
+ public:
+  Turn(SessionObject& session, const std::shared_ptr<Deployment>& deployment) : session_(session) {
+    const std::lock_guard lock(session.mutex_);
+    Runners& idle = session.idle_;
+    if (idle.empty() || deployment != session.deployment_) idle.emplace_front(deployment);
+    runner_ = idle.begin();
+    session.busy_.splice(session.busy_.begin(), idle, runner_);
+    runner_->lane().forget_cancel();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const std::lock_guard lock(session_.mutex_);
+    if (&runner_->lane().deployment() == session_.deployment_.get()) {
+      session_.idle_.splice(session_.idle_.begin(), session_.busy_, runner_);
+    } else {
+      session_.busy_.erase(runner_);
+    }
+  }
+
+  Runner& runner() const { return *runner_; }
+
+ private:
+  SessionObject& session_;
+  Runners::iterator runner_;
+};
+
+std::vector<Output> SessionObject::run(const Request& request, const bp_run_options& options) {
+  const std::shared_ptr<Deployment> current = deployment();
+  try {
+    return Turn(*this, current).runner().run(request, options);
+  } catch (const Error& error) {
+    if (error.status() == BP_DEVICE_LOST && (current->options.flags & BP_SESSION_RECOVER) != 0) {
+      const std::lock_guard lock(mutex_);
+      if (current == deployment_) needs_recovery_ = true;
+    }
+    throw;
+  }
+}
+
+void SessionObject::cancel() {
+  const std::lock_guard lock(mutex_);
+  for (Runner& runner : busy_) runner.lane().cancel();
+}
+
+void SessionObject::trim() {
+  const std::shared_ptr<Deployment> current = deployment();
+  Runners dropped;
+  {
+    const std::lock_guard lock(mutex_);
+    dropped.swap(idle_);
+  }
+  dropped.clear();
+  current->devices.trim();
+}
+
+}  // namespace backplane::nn
