@@ -6,6 +6,7 @@ add_library(backplane_cpu_common STATIC
   device/plan.cpp
   operators/attention.cpp
   operators/convolution.cpp
+  operators/depthwise.cpp
   operators/formula.cpp
   operators/indexing.cpp
   operators/movement.cpp
@@ -13,6 +14,7 @@ add_library(backplane_cpu_common STATIC
   operators/pooling.cpp
   operators/product.cpp
   operators/reduction.cpp
+  operators/winograd.cpp
   planner/fusion.cpp
   planner/lowering.cpp
   planner/packing.cpp
@@ -34,11 +36,13 @@ function(backplane_add_cpu_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "OPTIONS")
   set(sources
     kernels/copy.cpp
+    kernels/depthwise.cpp
     kernels/maps.cpp
     kernels/multiply.cpp
     kernels/pool.cpp
     kernels/reduce.cpp
     kernels/rows.cpp
+    kernels/winograd.cpp
     plugin.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   backplane_add_plugin(${name} ${arg_UNPARSED_ARGUMENTS}

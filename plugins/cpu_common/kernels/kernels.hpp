@@ -96,6 +96,42 @@ using Multiply = void (*)(const Block& block);
 
 void multiply_floats(const Block& block);
 
+// Convolutions that are not one product.
+
+/// Pixels of a channels-last result: y = activation(sum + bias + addend), for some channels.
+struct Destination {
+  float* y;
+  const float* addend;  ///< Laid out as `y`, or null.
+  const float* bias;    ///< Or null.
+  Index channels;
+  Activation activation;
+};
+
+/// The channels that a depthwise convolution takes at once. It divides panel_width.
+extern const Index depthwise_group;
+
+/// Pixel i is the sum over the taps t of x[windows[i] + taps[t]] * weights[t * panel_width], and
+/// goes to y[pixels[i]]. Both `x` and the weights have a whole group of channels.
+void convolve_depthwise(const Destination& to, Span<const Index> pixels, const float* x,
+                        const Index* windows, Span<const Index> taps, const float* weights);
+
+/// y[c] += the sum over i of a[a_rows[i] + c] * b[b_rows[i] + c].
+void add_channel_products(float* y, const float* a, const Index* a_rows, const float* b,
+                          const Index* b_rows, Index rows, Index channels);
+
+/// Winograd's F(4 x 4, 3 x 3) makes a tile of 16 output pixels from a patch of 36 input pixels with
+/// 36 multiplications, at as many points. The values of one point lie `step` after the last one's.
+inline constexpr int winograd_tile = 4;
+inline constexpr int winograd_patch = 6;
+inline constexpr int winograd_points = 36;
+
+void winograd_input(float* points, Index step, const float* const* patch, Index channels);
+/// For `count` floats, a whole number of vectors, of each of the 9 taps.
+void winograd_weights(float* points, Index step, const float* taps, Index tap_step, Index count);
+/// Stores the first `rows` by `columns` pixels of the tile. Whole vectors of points are read.
+void winograd_output(const Destination& to, Steps steps, int rows, int columns, const float* points,
+                     Index step);
+
 // Rows.
 
 void softmax_row(float* y, const float* x, Index count);

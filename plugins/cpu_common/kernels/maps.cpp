@@ -70,6 +70,7 @@ Map find_vector_map(bp_op op) {
     case BP_OP_RELU: return unary<relu>;
     case BP_OP_SQRT: return unary<square_root>;
     case BP_OP_EXP: return unary<exp>;
+    case BP_OP_LOG: return unary<log>;
     case BP_OP_TANH: return unary<tanh>;
     case BP_OP_ERF: return unary<erf>;
     case BP_OP_SIGMOID: return unary<sigmoid>;

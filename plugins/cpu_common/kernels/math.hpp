@@ -21,6 +21,16 @@ inline Vec clamp(Vec x, float low, float high) {
   return at_most(at_least(x, splat(low)), splat(high));
 }
 
+/// Stores one vector of a pixel whose sum has its bias. Activations but clamp are left for later.
+template <class Width>
+BP_INLINE inline void finish(const Destination& to, Index at, Vec sum, Width width) {
+  if (to.addend != nullptr) sum += load(to.addend + at, width);
+  if (to.activation.kind == Activation::Kind::clamp) {
+    sum = clamp(sum, to.activation.low, to.activation.high);
+  }
+  store(to.y + at, sum, width);
+}
+
 /// Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
 inline constexpr float rounder = 0x1.8p23F + 127;
 
@@ -47,6 +57,19 @@ BP_INLINE inline Vec bounded_exp(Vec x) {
 }
 
 BP_INLINE inline Vec exp(Vec x) { return bounded_exp<1>(at_most(x, splat(89.0F))) * 2.0F; }
+
+BP_INLINE inline Vec log(Vec x) {
+  // x = 2^exponent mantissa, with the mantissa between sqrt(1/2) and sqrt 2.
+  const Bits shifted = bits_of(x) + (0x3F800000U - 0x3F3504F3U);
+  const Vec exponent = from_bits((shifted >> 23) | 0x4B400000U) - rounder;
+  const Vec mantissa = from_bits((shifted & 0x7FFFFFU) + 0x3F3504F3U);
+  const Vec ratio = (mantissa - 1.0F) / (mantissa + 1.0F);
+  const Vec result = multiply_add(
+      exponent, splat(0.693147181F),
+      ratio * polynomial(ratio * ratio, 0.298721531F, 0.39977527F, 0.666667765F, 2.0F));
+  const Vec special = x == 0.0F ? splat(-infinity) : (x < 0.0F ? splat(not_a_number) : x);
+  return (x > 0.0F) & (x < infinity) ? result : special;
+}
 
 BP_INLINE inline Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(-x)); }
 

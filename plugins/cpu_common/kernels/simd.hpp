@@ -22,6 +22,7 @@ namespace backplane::cpu {
 using Bits = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
 
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 inline Bits bits_of(Vec x) { return reinterpret_cast<Bits>(x); }
 inline Vec from_bits(Bits x) { return reinterpret_cast<Vec>(x); }

@@ -1,8 +1,7 @@
-// Tensors are [N, C, spatial...] by their axes, and channels-last in memory.
+#include "operators/convolution.hpp"
+
 #include <cstring>
 #include <numeric>
-
-#include "operators/product.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -81,6 +80,8 @@ View by_group(const View& w, Index groups) {
 
 void convolve_groups(Schedule& schedule, const View& x, const View& w, const Window& window,
                      const View& y, const Epilogue& epilogue) {
+  const Convolution convolution{x, w, window, y, epilogue};
+  if (try_depthwise(schedule, convolution) || try_winograd(schedule, convolution)) return;
   const Index groups = w.shape[0], outputs = w.shape[1], inputs = w.shape[2];
   Product product;
   product.a = padded(schedule, x, window, y.shape);
@@ -183,15 +184,18 @@ View weight_gradient(Schedule& schedule, const View& x, const View& dy, const Wi
   product.a_batch = {groups, inputs};
   product.a_rows = window_elements(product.a, window, inputs);
   product.a_depth = window_starts(product.a, window, dy.shape);
-  product.b = dy;
-  product.b_batch = {groups, outputs * dy.strides[1]};
-  product.b_depth = pixels_of(dy);
-  product.b_column_stride = dy.strides[1];
+  product.b = contiguous_along(schedule, dy, 1);
+  product.b_batch = {groups, outputs};
+  product.b_depth = pixels_of(product.b);
   product.c = schedule.allocate(x.element, shape, order);
   product.c_batch = {groups, outputs};
   product.c_rows = {product.a_rows.count(), shape[0]};
   product.columns = outputs;
-  add_product(schedule, "weight gradient", product);
+  if (x.element == BP_F32 && inputs == 1 && outputs == 1 && groups > 1) {
+    add_depthwise_weight_gradient(schedule, product);
+  } else {
+    add_product(schedule, "weight gradient", product);
+  }
   return product.c;
 }
 

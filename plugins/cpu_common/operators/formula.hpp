@@ -31,8 +31,11 @@ class Formula {
   Term cast(Term term, bp_element element);
   void store(Term term, const View& target);
 
-  /// Whether one more operator, its operands and the storing of all results are sure to fit.
-  bool has_room() const { return slots_.size() + 8 <= most_slots / 2; }
+  /// How many more operators are sure to fit. With its loads and casts, one takes eight slots at
+  /// most, and half of all slots are left for the casts of results.
+  std::size_t room() const {
+    return (most_slots / 2 - std::min(slots_.size(), most_slots / 2)) / 8;
+  }
   /// The layout for results: that of the first operand that is least broadcast.
   Shape order() const;
 

@@ -94,10 +94,7 @@ class BlockedProduct {
     const View& residual = p_.epilogue.residual;
     schedule.add(label, {p_.a, b_.view, p_.c, p_.epilogue.bias, residual},
                  divide_up(blocks_, grain_), *this, workspace_);
-    if (residual && residual.storage != p_.a.storage && residual.storage != b_.view.storage &&
-        residual.storage != p_.epilogue.bias.storage) {
-      schedule.allow_overwrite(residual, p_.c);
-    }
+    allow_overwrite_of_residual(schedule, p_.epilogue, p_.c, {p_.a, b_.view});
   }
 
   void operator()(const Frame& frame, Index item) const {
@@ -172,6 +169,16 @@ class BlockedProduct {
 };
 
 }  // namespace
+
+void allow_overwrite_of_residual(Schedule& schedule, const Epilogue& epilogue, const View& result,
+                                 Span<const View> operands) {
+  const View& residual = epilogue.residual;
+  const auto overlaps = [&](const View& other) { return other.storage == residual.storage; };
+  if (residual && !overlaps(epilogue.bias) &&
+      std::none_of(operands.begin(), operands.end(), overlaps)) {
+    schedule.allow_overwrite(residual, result);
+  }
+}
 
 void add_product(Schedule& schedule, const char* label, const Product& product) {
   BlockedProduct(schedule, product).add_to(schedule, label);

@@ -23,4 +23,8 @@ struct Product {
 
 void add_product(Schedule& schedule, const char* label, const Product& product);
 
+/// For the last step, which made `result` from the operands and the epilogue.
+void allow_overwrite_of_residual(Schedule& schedule, const Epilogue& epilogue, const View& result,
+                                 Span<const View> operands);
+
 }  // namespace backplane::cpu

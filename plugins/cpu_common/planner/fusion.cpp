@@ -15,20 +15,19 @@ class Chain {
  public:
   Chain(Values& values, NodeView first)
       : values_(values), shape_(first.output_type().shape), formula_(values.schedule(), shape_) {
-    for (std::vector<std::uint32_t> waiting{first.index()};
-         !waiting.empty() && formula_.has_room();) {
-      const auto earliest = std::min_element(waiting.begin(), waiting.end());
+    for (waiting_ = {first.index()}; !waiting_.empty();) {
+      const auto earliest = std::min_element(waiting_.begin(), waiting_.end());
       const NodeView node = values.graph().node(*earliest);
-      waiting.erase(earliest);
-      if (!can_join(node)) continue;
-      join(node);
-      const Span<const std::uint32_t> readers = values.readers(node.outputs()[0]);
-      waiting.insert(waiting.end(), readers.begin(), readers.end());
+      waiting_.erase(earliest);
+      if (std::size_t room = formula_.room(); can_join(node, room)) join(node);
     }
   }
 
   void emit() {
-    const Shape order = formula_.order();
+    const bool makes_output = std::any_of(made_.begin(), made_.end(), [this](const auto& made) {
+      return values_.is_output(made.first);
+    });
+    const Shape order = makes_output ? row_major(shape_.size()) : formula_.order();
     std::vector<std::pair<std::uint32_t, View>> results;
     for (const auto& [tensor, term] : made_) {
       const Span<const std::uint32_t> readers = values_.readers(tensor);
@@ -52,13 +51,23 @@ class Chain {
     return nullptr;
   }
 
-  bool can_join(NodeView node) const {
-    const auto is_at_hand = [this](std::uint32_t tensor) {
-      return values_.is_ready(tensor) || find(tensor) != nullptr;
-    };
-    return !values_.is_done(node.index()) && is_elementwise(node.op()) &&
-           node.output_type().shape == shape_ &&
-           std::all_of(node.inputs().begin(), node.inputs().end(), is_at_hand);
+  bool is_at_hand(std::uint32_t tensor) const {
+    return values_.is_ready(tensor) || find(tensor) != nullptr;
+  }
+  NodeView producer(std::uint32_t tensor) const {
+    return values_.graph().node(values_.graph().tensor(tensor).producer);
+  }
+
+  /// A node brings along the elementwise nodes that make its other inputs.
+  bool can_join(NodeView node, std::size_t& room) const {
+    if (room == 0 || values_.is_done(node.index()) || !is_elementwise(node.op()) ||
+        node.output_type().shape != shape_) {
+      return false;
+    }
+    --room;
+    return std::all_of(node.inputs().begin(), node.inputs().end(), [&](std::uint32_t tensor) {
+      return is_at_hand(tensor) || can_join(producer(tensor), room);
+    });
   }
 
   Term compute(NodeView node) {
@@ -77,14 +86,20 @@ class Chain {
   }
 
   void join(NodeView node) {
+    for (const std::uint32_t tensor : node.inputs()) {
+      if (!is_at_hand(tensor)) join(producer(tensor));
+    }
     made_.emplace_back(node.outputs()[0], compute(node));
     values_.mark_done(node.index());
+    const Span<const std::uint32_t> readers = values_.readers(node.outputs()[0]);
+    waiting_.insert(waiting_.end(), readers.begin(), readers.end());
   }
 
   Values& values_;
   Shape shape_;
   Formula formula_;
   std::vector<std::pair<std::uint32_t, Term>> made_;
+  std::vector<std::uint32_t> waiting_;
 };
 
 /// Follows a tensor through the nodes that read it. A copy can go ahead and be thrown away.

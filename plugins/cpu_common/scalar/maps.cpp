@@ -61,7 +61,6 @@ Map library_map(bp_op op) {
     case BP_OP_CEIL: return unary<T>([](T x) { return std::ceil(x); });
     case BP_OP_ROUND: return unary<T>([](T x) { return std::rint(x); });
     case BP_OP_EXPM1: return unary<T>([](T x) { return std::expm1(x); });
-    case BP_OP_LOG: return unary<T>([](T x) { return std::log(x); });
     case BP_OP_LOG1P: return unary<T>([](T x) { return std::log1p(x); });
     case BP_OP_SIN: return unary<T>([](T x) { return std::sin(x); });
     case BP_OP_COS: return unary<T>([](T x) { return std::cos(x); });
@@ -90,6 +89,7 @@ Map double_map(bp_op op) {
     case BP_OP_NEG: return unary<T>([](T x) { return -x; });
     case BP_OP_SQRT: return unary<T>([](T x) { return std::sqrt(x); });
     case BP_OP_EXP: return unary<T>([](T x) { return std::exp(x); });
+    case BP_OP_LOG: return unary<T>([](T x) { return std::log(x); });
     case BP_OP_TANH: return unary<T>([](T x) { return std::tanh(x); });
     case BP_OP_ERF: return unary<T>([](T x) { return std::erf(x); });
     case BP_OP_SIGMOID: return unary<T>([](T x) { return sigmoid(x); });

@@ -1,0 +1,121 @@
+// The transforms evaluate at 0, +-a, +-b and infinity, with a = 1 / sqrt 2 and b = sqrt 2. These
+// points round several times less than the textbook's 1 and 2, and cost no more with fused
+// multiply-adds. The divisors of the interpolation are applied to the output, so that the weights'
+// transform is cheap enough to repeat in every run.
+#include "kernels/math.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+constexpr float a = 0.707106781F, b = 1.41421356F;
+
+BP_INLINE inline Vec plus(Vec base, float factor, Vec x) {
+  return multiply_add(splat(factor), x, base);
+}
+
+// Each of these transforms one line. It reads in(i), and calls out(i, value).
+
+template <class In, class Out>
+BP_INLINE inline void input_line(In in, Out out) {
+  const Vec d1 = in(1), d2 = in(2), d3 = in(3), d4 = in(4);
+  const Vec even_a = plus(d4, -2, d2), odd_a = plus(d3, -2, d1);
+  const Vec even_b = plus(d4, -0.5F, d2), odd_b = plus(d3, -0.5F, d1);
+  out(0, plus(in(0) + d4, -2.5F, d2));
+  out(1, plus(even_a, a, odd_a));
+  out(2, plus(even_a, -a, odd_a));
+  out(3, plus(even_b, b, odd_b));
+  out(4, plus(even_b, -b, odd_b));
+  out(5, plus(d1 + in(5), -2.5F, d3));
+}
+
+template <class In, class Out>
+BP_INLINE inline void weight_line(In in, Out out) {
+  const Vec g0 = in(0), g1 = in(1), g2 = in(2);
+  const Vec even_a = plus(g0, 0.5F, g2), even_b = plus(g0, 2, g2);
+  out(0, g0);
+  out(1, plus(even_a, a, g1));
+  out(2, plus(even_a, -a, g1));
+  out(3, plus(even_b, b, g1));
+  out(4, plus(even_b, -b, g1));
+  out(5, g2);
+}
+
+template <class In, class Out>
+BP_INLINE inline void output_line(In in, Out out) {
+  constexpr float over_a = -1 / 1.5F, over_b = 1 / 6.0F;
+  const Vec even_a = in(1) + in(2), odd_a = in(1) - in(2);
+  const Vec even_b = in(3) + in(4), odd_b = in(3) - in(4);
+  out(0, plus(plus(in(0), over_a, even_a), over_b, even_b));
+  out(1, plus(a * over_a * odd_a, b * over_b, odd_b));
+  out(2, plus(0.5F * over_a * even_a, 2 * over_b, even_b));
+  out(3, plus(plus(in(5), 0.5F * a * over_a, odd_a), 2 * b * over_b, odd_b));
+}
+
+}  // namespace
+
+void winograd_input(float* points, Index step, const float* const* patch, Index channels) {
+  for_vectors(channels, [=](Index at, auto width) BP_INLINE {
+    Vec half[winograd_patch][winograd_patch];
+    for (int row = 0; row < winograd_patch; ++row) {
+      input_line([&](int i) BP_INLINE { return load(patch[row * winograd_patch + i] + at, width); },
+                 [&](int i, Vec value) BP_INLINE { half[row][i] = value; });
+    }
+    for (int column = 0; column < winograd_patch; ++column) {
+      float* target = points + column * step + at;
+      input_line([&](int i) BP_INLINE { return half[i][column]; },
+                 [&](int i, Vec value)
+                     BP_INLINE { store(target + i * winograd_patch * step, value, width); });
+    }
+  });
+}
+
+void winograd_weights(float* points, Index step, const float* taps, Index tap_step, Index count) {
+  for (Index at = 0; at < count; at += lanes) {
+    Vec half[winograd_patch][3];
+    BP_UNROLL
+    for (int column = 0; column < 3; ++column) {
+      weight_line([&](int i) BP_INLINE { return load(taps + (i * 3 + column) * tap_step + at); },
+                  [&](int i, Vec value) BP_INLINE { half[i][column] = value; });
+    }
+    float* target = points + at;
+    BP_UNROLL
+    for (const Vec* row : half) {
+      weight_line([&](int i) BP_INLINE { return row[i]; },
+                  [&](int /*i*/, Vec value) BP_INLINE {
+                    store(target, value);
+                    target += step;
+                    asm("" : "+r"(target));  // Or each of the 36 gets a pointer on the stack.
+                  });
+    }
+  }
+}
+
+void winograd_output(const Destination& to, Steps steps, int rows, int columns, const float* points,
+                     Index step) {
+  const Destination own = to;  // Stores through `y` cannot change a copy.
+  for_vectors(own.channels, [&](Index at, auto width) BP_INLINE {
+    Vec half[winograd_tile][winograd_patch];
+    for (int column = 0; column < winograd_patch; ++column) {
+      const float* source = points + column * step + at;
+      output_line([&](int i) BP_INLINE { return load(source + i * winograd_patch * step); },
+                  [&](int i, Vec value) BP_INLINE { half[i][column] = value; });
+    }
+    const Vec bias = own.bias != nullptr ? load(own.bias + at, width) : Vec{};
+    for (int row = 0; row < rows; ++row) {
+      output_line([&](int i) BP_INLINE { return half[row][i]; },
+                  [&](int i, Vec value) BP_INLINE {
+                    if (i >= columns) return;
+                    finish(own, row * steps.row + i * steps.column + at, value + bias, width);
+                  });
+    }
+  });
+  if (own.activation.kind <= Activation::Kind::clamp) return;
+  Index pixels[winograd_tile * winograd_tile];
+  std::size_t count = 0;
+  for (int row = 0; row < rows; ++row) {
+    for (int i = 0; i < columns; ++i) pixels[count++] = row * steps.row + i * steps.column;
+  }
+  activate(own.activation, own.y, {pixels, count}, own.channels);
+}
+
+}  // namespace backplane::cpu

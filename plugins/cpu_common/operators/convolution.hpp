@@ -1,0 +1,31 @@
+// The convolutions that have a faster way than being one product.
+#pragma once
+
+#include "operators/product.hpp"
+
+namespace backplane::cpu {
+
+struct Convolution {
+  View x;  ///< [N, C, spatial...], like `y`, which is channels-last in memory.
+  View w;  ///< [groups, outputs of a group, inputs of a group, window...]
+  Window window;
+  View y;
+  Epilogue epilogue;
+
+  /// The channels in a range, from the pixel at `offset` in `y`.
+  Destination destination(const Frame& frame, Index offset, Range channels) const {
+    return {frame.at<float>(y, offset + channels.begin),
+            frame.optional<float>(epilogue.residual, offset + channels.begin),
+            frame.optional<float>(epilogue.bias, channels.begin), channels.size(),
+            epilogue.activation};
+  }
+};
+
+/// Each of these adds the steps if the convolution suits it, and says whether it did.
+bool try_depthwise(Schedule& schedule, Convolution convolution);
+bool try_winograd(Schedule& schedule, const Convolution& convolution);
+
+/// For a product whose batch is the channels, each with one column.
+void add_depthwise_weight_gradient(Schedule& schedule, const Product& product);
+
+}  // namespace backplane::cpu
