@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,13 +13,23 @@
 
 namespace backplane::core {
 
-using Json = nlohmann::ordered_json;
+/// A value. The JSON library's own tree is not used, because its destructor allocates, and so ends
+/// the process when memory is short.
+struct Json {
+  enum class Type : std::uint8_t { null, flag, number, string, array, object };
+
+  Type type = Type::null;
+  std::string text = {};  ///< A string's content, or a flag or number as it is written.
+  std::string key = {};   ///< In the parent, if that is an object.
+  std::vector<Json> children = {};
+};
 
 /// One place in a JSON document from a file. Whatever is not as asked throws BP_BAD_FILE, with a
 /// message that names the place and completes "found ...".
 class Field {
  public:
-  static constexpr int deepest = 16;
+  static constexpr std::size_t deepest = 16;
+  static constexpr std::size_t most_values = 250'000;
   static constexpr std::size_t most_members = 256;
 
   static Field parse(std::string_view text);
@@ -58,8 +67,6 @@ class Field {
 /// A JSON object in the making. Its members keep their order.
 class Draft {
  public:
-  Draft();
-
   Draft& set(std::string_view key, std::string_view text);
   Draft& set(std::string_view key, const Version& version);
   Draft& set(std::string_view key, const std::vector<std::string>& texts);
@@ -72,13 +79,13 @@ class Draft {
   /// Null if the text is empty.
   Draft& set_or_null(std::string_view key, std::string_view text);
 
-  Field finish() { return {std::move(object_), ""}; }
+  Field finish();
 
  private:
   Draft& set_number(std::string_view key, std::int64_t number);
   Draft& put(std::string_view key, Json value);
 
-  std::shared_ptr<Json> object_;
+  Json object_{Json::Type::object};
 };
 
 }  // namespace backplane::core

@@ -28,6 +28,14 @@ std::string name_of_descriptor(int descriptor) {
   return concat(real_path("/proc/self"), "/fd/", descriptor);
 }
 
+/// The linker would expand it, and has no way to quote it.
+bool has_linker_token(const std::string& path) {
+  for (const char* token : {"${", "$ORIGIN", "$LIB", "$PLATFORM"}) {
+    if (path.find(token) != std::string::npos) return true;
+  }
+  return false;
+}
+
 File sealed_copy(const std::string& label, const File& source) {
   // Writing past this limit would raise SIGXFSZ in the host.
   rlimit limit{};
@@ -96,7 +104,9 @@ bool Image::intact() const { return !in_place_ || identify(path_) == source_; }
 std::string Image::load_name() const {
   if (shared_->kept) return shared_->name;
   // A forked child has a name of its own for the descriptor.
-  if (!in_place_) return shared_->name = name_of_descriptor(file_->descriptor());
+  if (!in_place_ || has_linker_token(path_)) {
+    return shared_->name = name_of_descriptor(file_->descriptor());
+  }
   if (!is_loaded(path_.c_str())) return path_;
   // The linker would hand back whatever it once loaded from this path, though another file may have
   // been renamed over it since. So spell the path in a way that is particular to this inode.
