@@ -233,7 +233,9 @@ Draft& Draft::set(std::string_view key, const std::vector<std::string>& texts) {
   return put(key, std::move(array));
 }
 
-Draft& Draft::set(std::string_view key, Draft object) { return put(key, std::move(object.object_)); }
+Draft& Draft::set(std::string_view key, Draft object) {
+  return put(key, std::move(object.object_));
+}
 
 Draft& Draft::set(std::string_view key, std::vector<Draft> objects) {
   Json array{Type::array};

@@ -14,6 +14,11 @@ namespace {
 
 constexpr std::uint32_t most_devices = 256;
 
+void require_intact(const Image& image) {
+  if (image.intact()) return;
+  refuse(Code::file_changed, "the file that was vetted", "one that has changed since");
+}
+
 /// The linker knows a sealed copy by a name that means nothing to people.
 [[noreturn]] void refuse_link(const LinkError& error, const std::string& alias,
                               const std::string& path) {
@@ -63,6 +68,7 @@ void attempt(Code code, const std::string& required, Call&& call) {
 }  // namespace
 
 Message LoadOrder::encode() const {
+  require_intact(*image);
   Message message{"load", image->path(), image->in_place() ? "in place" : "sealed", driver};
   message.insert(message.end(), libraries.begin(), libraries.end());
   return message;
@@ -77,9 +83,7 @@ LoadOrder LoadOrder::decode(const Message& message, Descriptor image) {
 
 LoadedPlugin::LoadedPlugin(const LoadOrder& order, std::shared_ptr<Services> services)
     : services_(std::move(services)), image_(order.image) {
-  if (!image_->intact()) {
-    refuse(Code::file_changed, "the file that was vetted", "one that has changed since");
-  }
+  require_intact(*image_);
   const LibraryFile file = read_plugin_file(image_->file());
   const Manifest manifest = read_manifest(file);
   name = manifest.name;

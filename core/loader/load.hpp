@@ -21,7 +21,8 @@ struct LoadOrder {
   std::string driver;                  ///< Empty unless the plugin uses CUDA.
   std::vector<std::string> libraries;  ///< One for each that the manifest names.
 
-  /// For another process, which also needs the image's descriptor.
+  /// For another process, which also needs the image's descriptor. Throws a Refusal if a file
+  /// that is loaded in place has changed, since only this process knows what it was.
   Message encode() const;
   static LoadOrder decode(const Message& message, Descriptor image);
 };

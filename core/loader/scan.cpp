@@ -127,8 +127,11 @@ Verdict Scan::vet(Candidate& candidate, const Scope& scope) {
     if (verdict.reasons.empty()) try_devices(candidate, scope, helper, verdict);
   } catch (const Refusal& refusal) {
     verdict.reasons.push_back(refusal.reason);
-    // That says nothing about the plugin, and may pass, as a shortage of processes does.
-    if (refusal.reason.code == Code::helper_failed) return verdict;
+    // What fails in this process may pass, as a shortage of memory or descriptors does.
+    const Code code = refusal.reason.code;
+    if (code == Code::helper_failed || code == Code::file_changed || helper.in_process()) {
+      return verdict;
+    }
   }
   if (!verdict.reasons.empty()) candidate.image.reset();
   Verdict copy = verdict;
@@ -205,10 +208,7 @@ void Scan::try_devices(Candidate& candidate, const Scope& scope, Helper& helper,
 }
 
 std::shared_ptr<const Image> Scan::image_of(Candidate& candidate) {
-  if (candidate.image) {
-    if (!candidate.image->intact()) refuse_changed("one that has changed since");
-    return candidate.image;
-  }
+  if (candidate.image) return candidate.image;
   std::shared_ptr<const Image> image;
   bool same = false;
   try {
