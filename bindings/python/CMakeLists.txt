@@ -1,0 +1,31 @@
+# The native half of the Python package. pyproject.toml, at the top, makes a wheel of it.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(backplane_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN backplane
+  native/arrays.cpp
+  native/interrupt.cpp
+  native/module.cpp
+  native/session.cpp
+  native/trainer.cpp)
+target_link_libraries(backplane_python PRIVATE Backplane::nn)
+
+# The package as a wheel lays it out, for use from the build tree with PYTHONPATH=build/python.
+set(package ${PROJECT_BINARY_DIR}/python/backplane)
+set_target_properties(backplane_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS backplane/*.*)
+foreach(path IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
+  cmake_path(GET path FILENAME name)
+  file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  backplane_bundle(backplane_python DESTINATION backplane LIBRARY_DESTINATION backplane/lib)
+  install(TARGETS backplane_cli DESTINATION backplane/bin)
+endif()

@@ -1,0 +1,51 @@
+"""Runs and trains neural networks on the best backend that is safe on this machine."""
+
+from ._command import bench
+from ._errors import (
+    BadFileError,
+    CancelledError,
+    DeviceLostError,
+    Error,
+    ForkedError,
+    InvalidArgumentError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ShutDownError,
+    UnsupportedError,
+)
+from ._native import Tensor
+from ._native import version as __version__
+from ._runtime import Device, DeviceInfo, MemoryStats, Runtime, devices, doctor, open_device
+from ._session import Port, Session, Step
+from ._training import SGD, Adadelta, AdamW, Evaluation, Trainer
+
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "AdamW",
+    "BadFileError",
+    "CancelledError",
+    "Device",
+    "DeviceInfo",
+    "DeviceLostError",
+    "Error",
+    "Evaluation",
+    "ForkedError",
+    "InvalidArgumentError",
+    "MemoryStats",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Port",
+    "Runtime",
+    "Session",
+    "ShutDownError",
+    "Step",
+    "Tensor",
+    "Trainer",
+    "UnsupportedError",
+    "__version__",
+    "bench",
+    "devices",
+    "doctor",
+    "open_device",
+]

@@ -1,0 +1,106 @@
+"""Inference."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _native
+from ._arguments import Path, Precision, choice, dense, read_model
+from ._errors import CancelledError, InvalidArgumentError
+from ._runtime import Device, DeviceInfo, native_device
+from ._training import Trainer
+
+
+class Port(NamedTuple):
+    """An input or output as the model declares it.
+
+    An extent that is not fixed is its name, or None. So is the shape if the model gives no rank.
+    """
+
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None
+
+    @property
+    def type(self) -> str:
+        """As ONNX spells it, such as "tensor(float)"."""
+        return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(self.dtype, self.dtype) })"
+
+
+class Step(NamedTuple):
+    """Where a piece of a node runs. `reason` says why other devices declined it, if any did."""
+
+    node: str
+    node_type: str
+    operator: str
+    device: str
+    reason: str
+
+
+class Session:
+    """Runs an ONNX model, given as a path, as its bytes, or as a trainer's present weights.
+
+    Nodes that the device declines run on the CPU, unless `fallback` is false. With `recover`, the
+    run after a DeviceLostError opens the device again. Threads may share a session.
+    """
+
+    def __init__(
+        self,
+        model: Path | bytes | Trainer,
+        device: Device | DeviceInfo | str | None = None,
+        *,
+        precision: Precision = "f32",
+        fallback: bool = True,
+        recover: bool = False,
+    ) -> None:
+        arithmetic = choice("precision", precision, Precision)
+        parsed = model._native.model() if isinstance(model, Trainer) else read_model(model)
+        self._inputs = [Port(*port) for port in parsed.inputs()]
+        self._outputs = [Port(*port) for port in parsed.outputs()]
+        self._dtypes = {port.name: port.dtype for port in self._inputs}
+        self._native = _native.Session(native_device(device), parsed, arithmetic, fallback, recover)
+
+    @property
+    def device(self) -> Device:
+        return Device(self._native.device())
+
+    def get_inputs(self) -> list[Port]:
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Port]:
+        return list(self._outputs)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[Any]:
+        """Computes the named outputs, or all for None, with ONNX Runtime's arguments.
+
+        The results are NumPy arrays. If an input is on the GPU they stay there, as Tensors. Of
+        `run_options` only `terminate` counts, as it is when the run starts.
+        """
+        if isinstance(output_names, str):
+            raise InvalidArgumentError(f"output_names must be a list, as in [{output_names!r}]")
+        if run_options is not None and getattr(run_options, "terminate", False):
+            raise CancelledError("run_options.terminate is set")
+        on_main_thread = threading.get_ident() == threading.main_thread().ident
+        return self._native.run(output_names or (), self._pairs(input_feed), on_main_thread)
+
+    def explain(self, input_feed: Mapping[str, Any]) -> list[Step]:
+        """Where each node would run for inputs like these, and why."""
+        return [Step(*step) for step in self._native.explain(self._pairs(input_feed))]
+
+    def cancel(self) -> None:
+        """Asks the runs in progress to end early with CancelledError, and returns at once."""
+        self._native.cancel()
+
+    def trim(self) -> None:
+        """Gives back the plans and scratch memory that no run is using."""
+        self._native.trim()
+
+    def _pairs(self, feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        if not hasattr(feed, "items"):
+            raise InvalidArgumentError(f"input_feed must be a dict with keys {list(self._dtypes)}")
+        return [(name, dense(value, self._dtypes.get(name))) for name, value in feed.items()]

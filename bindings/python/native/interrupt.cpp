@@ -1,0 +1,80 @@
+#include "interrupt.hpp"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+namespace backplane::python {
+namespace {
+
+struct sigaction host_action;
+std::atomic<bp_session> watched;
+std::atomic<bool> interrupted;
+sem_t wake;
+bool has_watcher;
+
+void on_interrupt(int signal, siginfo_t* info, void* context) {
+  if ((host_action.sa_flags & SA_SIGINFO) != 0) {
+    host_action.sa_sigaction(signal, info, context);
+  } else {
+    host_action.sa_handler(signal);
+  }
+  const int error = errno;
+  interrupted = true;
+  sem_post(&wake);
+  errno = error;
+}
+
+/// Cancelling takes locks, which a signal handler must not.
+[[noreturn]] void watch() {
+  for (;;) {
+    sem_wait(&wake);
+    // A run that is still being prepared does not hear the first request.
+    for (bp_session session = 0; interrupted && (session = watched) != 0;) {
+      bp_session_cancel(session);
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+  }
+}
+
+void start_watcher() {
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
+    // Another thread has forked, as the child of a run that it does not have.
+    if (watched.exchange(0) != 0) sigaction(SIGINT, &host_action, nullptr);
+    has_watcher = false;
+  });
+  sem_init(&wake, 0, 0);
+  std::thread([] {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    watch();
+  }).detach();
+  has_watcher = true;
+}
+
+}  // namespace
+
+CancelOnInterrupt::CancelOnInterrupt(bp_session session) {
+  sigaction(SIGINT, nullptr, &host_action);
+  if (host_action.sa_handler == SIG_DFL || host_action.sa_handler == SIG_IGN) return;
+  if (!has_watcher) start_watcher();
+  interrupted = false;
+  watched = session;
+  struct sigaction action = host_action;
+  action.sa_sigaction = on_interrupt;
+  action.sa_flags |= SA_SIGINFO;
+  installed_ = sigaction(SIGINT, &action, nullptr) == 0;
+}
+
+CancelOnInterrupt::~CancelOnInterrupt() {
+  if (installed_) sigaction(SIGINT, &host_action, nullptr);
+  watched = 0;
+}
+
+}  // namespace backplane::python

@@ -1,0 +1,102 @@
+#include <nanobind/stl/pair.h>
+
+#include <backplane/train/trainer.hpp>
+
+#include "arrays.hpp"
+#include "bindings.hpp"
+
+namespace backplane::python {
+namespace {
+
+using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+
+class PythonTrainer : public Trainer {
+ public:
+  PythonTrainer(const Device& device, const Model& model, const TrainerOptions& options)
+      : Trainer(device, model, options),
+        device_(detail::get<bp_device>(bp_duplicate, device.handle())),
+        stream_(default_stream_of(device)) {}
+
+  /// `member` must wait for the device, since the batch is only borrowed.
+  template <auto member>
+  auto on_batch(const nb::list& pairs) const {
+    const Feed feed(pairs);
+    const ReleasedGil released;
+    std::vector<Buffer> borrowed;
+    return (this->*member)(feed.arguments(device_, stream_.get(), borrowed));
+  }
+
+ private:
+  Device device_;
+  std::shared_ptr<const DefaultStream> stream_;
+};
+
+/// For a C function that reads or writes one weight or gradient.
+template <auto function>
+void copy_values(const PythonTrainer& self, const std::string& name, const Floats& values) {
+  check(function(self.handle(), name.c_str(), values.data(), values.size()));
+}
+
+}  // namespace
+
+void bind_trainer(nb::module_& module) {
+  using Self = PythonTrainer;
+  nb::class_<Self>(module, "Trainer")
+      .def(
+          "__init__",
+          [](Self* self, const Device& device, const Model& model, bp_optimizer kind, double rate,
+             double weight_decay, double momentum, double beta2, double epsilon, bp_loss loss,
+             bp_precision precision, std::uint64_t seed, const std::vector<std::string>& frozen,
+             const std::string& output) {
+            const Optimizer optimizer{kind, rate, weight_decay, momentum, beta2, epsilon};
+            new (self) Self(device, model, {optimizer, loss, precision, seed, frozen, output});
+          },
+          WithoutGil())
+      .def("step", &Self::on_batch<&Trainer::step>)
+      .def("backward", &Self::on_batch<&Trainer::backward>)
+      .def("update", &Self::update, WithoutGil())
+      .def("evaluate",
+           [](const Self& self, const nb::list& pairs) {
+             const Evaluation result = self.on_batch<&Trainer::evaluate>(pairs);
+             return std::pair(result.loss, result.accuracy);
+           })
+      .def("steps", &Self::steps, WithoutGil())
+      .def("rate", &Self::rate, WithoutGil())
+      .def("set_rate", &Self::set_rate, WithoutGil())
+      .def("weights",
+           [](const Self& self) {
+             nb::list described;
+             for (const WeightInfo& weight : self.weights()) {
+               described.append(nb::make_tuple(
+                   to_text(weight.name), std::vector(weight.shape.begin(), weight.shape.end()),
+                   weight.trainable));
+             }
+             return described;
+           })
+      .def("read_weight", copy_values<bp_trainer_read_weight>, WithoutGil())
+      .def("write_weight", copy_values<bp_trainer_write_weight>, WithoutGil())
+      .def("read_gradient", copy_values<bp_trainer_read_gradient>, WithoutGil())
+      .def("write_gradient", copy_values<bp_trainer_write_gradient>, WithoutGil())
+      .def("save",
+           [](const Self& self, const nb::bytes& path, const std::string& note) {
+             const std::string file = to_path(path);
+             const ReleasedGil released;
+             self.save(file, note);
+           })
+      .def("load",
+           [](const Self& self, const nb::bytes& path) {
+             const std::string file = to_path(path);
+             const ReleasedGil released;
+             self.load(file);
+             return checkpoint_note(file);
+           })
+      .def("export",
+           [](const Self& self, const nb::bytes& path) {
+             const std::string file = to_path(path);
+             const ReleasedGil released;
+             self.export_onnx(file);
+           })
+      .def("model", &Self::model, WithoutGil());
+}
+
+}  // namespace backplane::python
