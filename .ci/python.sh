@@ -1,0 +1,31 @@
+#!/bin/bash
+# Installs the Python package from a git URL of this working tree, and runs its tests and its
+# example from outside the checkout. It reuses PyTorch and the other test packages of $PYTHON.
+set -euo pipefail
+
+root=$PWD
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+git init -q "$scratch/repository"
+snapshot=(git --git-dir "$scratch/repository/.git" --work-tree "$root")
+"${snapshot[@]}" add --all
+"${snapshot[@]}" -c user.name=CI -c user.email=ci@localhost commit -q -m "The working tree"
+
+cd "$scratch"
+python=${PYTHON:-python3}
+"$python" -m venv environment
+site=$(environment/bin/python -c 'import site; print(site.getsitepackages()[0])')
+"$python" -c 'import site; print(*site.getsitepackages(), sep="\n")' > "$site/outer.pth"
+environment/bin/pip install -q numpy onnx pytest mypy
+
+# With the relative paths and flags of build/, ccache has compiled all but the binding already.
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch environment/bin/pip wheel -q --no-deps --wheel-dir wheels \
+  -C build-dir=build -C cmake.define.BACKPLANE_WERROR=ON -C cmake.define.BACKPLANE_CUDA=OFF \
+  "git+file://$scratch/repository"
+environment/bin/pip install -q wheels/backplane-*.whl
+
+environment/bin/backplane doctor --require cpu > /dev/null
+environment/bin/python "$root/examples/hosts/classify.py" "$root/examples/demo" | grep '^class 9 on '
+environment/bin/python -m mypy --strict "$root/examples/hosts/classify.py"
+environment/bin/python -m pytest -q -rs -p no:cacheprovider "$root/tests/bindings/python"
