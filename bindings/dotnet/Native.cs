@@ -173,7 +173,11 @@ internal static unsafe partial class Native
     public static partial Status bp_runtime_shutdown(Handle runtime);
 
     [LibraryImport(Core)]
-    public static partial Status bp_runtime_report(Handle runtime, byte* text, nuint capacity, out nuint length);
+    public static partial Status bp_report_create(Handle runtime, byte* request, byte* machine, out Handle report);
+
+    [LibraryImport(Core, StringMarshalling = StringMarshalling.Utf8)]
+    public static partial Status bp_report_get(
+        Handle report, string pointer, byte* text, nuint capacity, out nuint length);
 
     [LibraryImport(Core, StringMarshalling = StringMarshalling.Utf8)]
     public static partial Status bp_device_list(

@@ -38,7 +38,14 @@ public sealed unsafe class Runtime : IDisposable
     }
 
     /// <summary>The machine and each plugin's verdict, as the JSON of `backplane doctor --json`.</summary>
-    public string Doctor() => Native.Text(Native.bp_runtime_report, handle);
+    public string Doctor()
+    {
+        Native.Check(Native.bp_report_create(handle, null, null, out Handle report));
+        using (report) return Native.Text(GetAll, report);
+
+        static Status GetAll(Handle report, byte* text, nuint capacity, out nuint length) =>
+            Native.bp_report_get(report, "", text, capacity, out length);
+    }
 
     /// <summary>The usable devices that match the request, best first.</summary>
     public IReadOnlyList<DeviceInfo> Devices(string request = "auto")

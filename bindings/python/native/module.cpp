@@ -1,4 +1,4 @@
-#include <backplane/backplane.hpp>
+#include <backplane/host/report.hpp>
 
 #include "arrays.hpp"
 #include "bindings.hpp"
@@ -59,7 +59,7 @@ void bind_runtime(nb::module_& module) {
                                  .skip_trials = skip_trials});
            })
       .def(
-          "report", [](const Runtime& self) { return report_json(self); }, WithoutGil())
+          "report", [](const Runtime& self) { return Report(self).json(); }, WithoutGil())
       .def("devices",
            [](const Runtime& self, const std::string& request) {
              const std::vector<bp_device_info> found = (ReleasedGil(), self.devices(request));
