@@ -39,7 +39,8 @@ void bind_errors(nb::module_& module) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
-          const nb::object type = nb::handle(static_cast<PyObject*>(table))[nb::int_(error.status())];
+          const nb::object type =
+              nb::handle(static_cast<PyObject*>(table))[nb::int_(error.status())];
           PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
         }
       },
@@ -49,15 +50,15 @@ void bind_errors(nb::module_& module) {
 
 void bind_runtime(nb::module_& module) {
   nb::class_<Runtime>(module, "Runtime")
-      .def("__init__",
-           [](Runtime* self, const std::vector<nb::bytes>& plugin_paths,
-              const std::vector<nb::bytes>& library_paths, std::uint32_t threads,
-              bool skip_trials) {
-             new (self) Runtime({.plugin_paths = to_paths(plugin_paths),
-                                 .library_paths = to_paths(library_paths),
-                                 .threads = threads,
-                                 .skip_trials = skip_trials});
-           })
+      .def(
+          "__init__",
+          [](Runtime* self, const std::vector<nb::bytes>& plugin_paths,
+             const std::vector<nb::bytes>& library_paths, std::uint32_t threads, bool skip_trials) {
+            new (self) Runtime({.plugin_paths = to_paths(plugin_paths),
+                                .library_paths = to_paths(library_paths),
+                                .threads = threads,
+                                .skip_trials = skip_trials});
+          })
       .def(
           "report", [](const Runtime& self) { return Report(self).json(); }, WithoutGil())
       .def("devices",

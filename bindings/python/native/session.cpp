@@ -57,8 +57,9 @@ class PythonSession {
       const ReleasedGil released;
       const Device device = session_.device();
       std::vector<Buffer> borrowed;
-      steps = session_.prepare(device.create_queue(), feed.arguments(device, stream_.get(), borrowed))
-                  .explain();
+      steps =
+          session_.prepare(device.create_queue(), feed.arguments(device, stream_.get(), borrowed))
+              .explain();
     }
     nb::list described;
     for (const Step& step : steps) {

@@ -89,7 +89,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
       {{directory_ / "absent.onnx", "--input", boot_}, "No such file"},
       {{file("half.onnx", whole.substr(0, whole.size() / 2)), "--input", boot_}, "cut"},
       {{file("pointer.onnx", pointer), "--input", boot_}, "Git LFS"},
-      {{boot_, "--input", boot_}, "ONNX"},
+      {{boot_, "--input", boot_}, "not a model"},
       {{model_}, "needs 'image' (float32[batch, 1, 28, 28])"},
       {{model_, "--input", "picture=" + boot_}, "no input 'picture'; it takes 'image'"},
       {{model_, "--input", "image=" + boot_, "--input", "image=" + boot_}, "given twice"},
