@@ -1,4 +1,7 @@
 // Reports, through the command and the API, on real and emulated CPUs.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -51,10 +54,27 @@ TEST_F(Doctor, TheTextHasTheWholeStackInAHundredColumns) {
   for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 100U) << line;
 }
 
-TEST_F(Doctor, TextFromFilesStaysTextAndColourIsForTerminalsOnly) {
+TEST_F(Doctor, TextFromFilesStaysText) {
   PluginFixture{"odd", 9, {"label=\x1b[2J"}}.write(plugins / "a\"\n\x1b[31m\xff.so");
   EXPECT_THAT(doctor({}).out, AllOf(HasSubstr("\\x1b[2J"), Not(HasSubstr("\x1b"))));
   EXPECT_EQ(json::parse(doctor({"--json"}).out).at("selected"), "odd:0");
+}
+
+TEST_F(Doctor, ColourIsForTerminalsOnly) {
+  const auto on_terminal = [&](const std::string& no_colour) {
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    EXPECT_EQ(unlockpt(terminal), 0);
+    doctor({}, {"TERM=xterm", "NO_COLOR=" + no_colour},
+           {"sh", "-c", R"(exec "$@" >"$0")", ptsname(terminal)});
+    std::string text;
+    for (char c = 0; read(terminal, &c, 1) == 1;) text += c;
+    close(terminal);
+    return text;
+  };
+  const auto plain = AllOf(HasSubstr("accepted"), Not(HasSubstr("\x1b")));
+  EXPECT_THAT(on_terminal(""), HasSubstr("\x1b[32maccepted"));
+  EXPECT_THAT(on_terminal("1"), plain);
+  EXPECT_THAT(doctor({}, {"TERM=xterm", "NO_COLOR="}).out, plain);
 }
 
 TEST_F(Doctor, TheExitStatusSaysWhetherTheRequiredDevicesAreUsable) {
