@@ -22,9 +22,13 @@ class OnEachPlugin : public ::testing::TestWithParam<std::string> {
   Device device_;
 };
 
+inline std::string plugin_name(const ::testing::TestParamInfo<std::string>& test) {
+  return test.param;
+}
+
 }  // namespace backplane::testing
 
 #define BACKPLANE_ON_EACH_PLUGIN(suite)                                                      \
   INSTANTIATE_TEST_SUITE_P(, suite,                                                          \
                            ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cuda"), \
-                           [](const auto& named) { return named.param; })
+                           plugin_name)
