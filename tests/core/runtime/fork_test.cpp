@@ -1,0 +1,81 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "rig.hpp"
+
+namespace backplane::testing {
+namespace {
+
+constexpr std::size_t enough_for_the_pool = 1 << 20;
+
+using ForkAfter = EachPlugin;
+FOR_PLUGINS(ForkAfter, "slow", "cuda");
+
+/// Whether the body's expectations hold in a forked child.
+template <class Body>
+bool holds_in_a_child(Body&& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    EXPECT_EQ(status_of(body), BP_OK) << bp_last_error();
+    std::fflush(stdout);
+    _exit(::testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
+TEST(Fork, CpuWorkGoesOnInTheChildAfterThePoolRan) {
+  const Runtime runtime(options_for("cpu_generic"));
+  const Adder adder(runtime.open(), enough_for_the_pool);
+  ASSERT_TRUE(adder.gives_the_sum());
+  EXPECT_TRUE(holds_in_a_child([&] {
+    EXPECT_TRUE(adder.gives_the_sum());
+    EXPECT_TRUE(Adder(runtime.open(), enough_for_the_pool).gives_the_sum());
+    runtime.shutdown();
+  }));
+  EXPECT_TRUE(adder.gives_the_sum());
+}
+
+TEST(Fork, WaitsForOtherThreadsSoThatTheChildFindsNoLockHeld) {
+  const Adder adder(Runtime(options_for("cpu_generic")).open(), enough_for_the_pool / 8);
+  const std::jthread runner([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) adder.run();
+  });
+  for (int i = 0; i < 10; ++i) {
+    ASSERT_TRUE(holds_in_a_child([&] { EXPECT_TRUE(adder.gives_the_sum()); }));
+  }
+}
+
+TEST_P(ForkAfter, AnInheritedDeviceGivesAClearErrorAndTheCpuWorks) {
+  RuntimeOptions options = options_for(GetParam());
+  options.plugin_paths.push_back(plugin_file("cpu_generic"));
+  const Runtime runtime(options);
+  Adder adder(runtime.open(GetParam()));
+  adder.run();
+  EXPECT_TRUE(holds_in_a_child([&] {
+    EXPECT_EQ(status_of([&] { adder.run(); }), BP_FORKED);
+    EXPECT_THAT(bp_last_error(), HasSubstr("belongs to the parent process"));
+    EXPECT_EQ(status_of([&] { adder.device.allocate(4); }), BP_FORKED);
+    EXPECT_EQ(bp_release(adder.queue.detach()), BP_OK);
+    EXPECT_TRUE(Adder(runtime.open("cpu")).gives_the_sum());
+    runtime.shutdown();
+  }));
+  EXPECT_TRUE(adder.gives_the_sum());
+}
+
+TEST_F(SlowDevice, AForkDuringACallThatDoesNotEndDisownsItsRuntime) {
+  const Hold hold;
+  adder.run();
+  const std::jthread waiter([&] { adder.queue.wait(); });
+  await([] { return vendor().waiters == 1; });
+  EXPECT_TRUE(holds_in_a_child([&] {
+    EXPECT_EQ(status_of([&] { runtime.open(); }), BP_FORKED);
+    EXPECT_TRUE(Adder(Runtime(options_for("cpu_generic")).open()).gives_the_sum());
+  }));
+  Hold::end();
+}
+
+}  // namespace
+}  // namespace backplane::testing

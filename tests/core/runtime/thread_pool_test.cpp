@@ -1,0 +1,110 @@
+#include "runtime/thread_pool.hpp"
+
+#include <gmock/gmock.h>
+#include <sched.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "platform/cores.hpp"
+#include "runtime/services.hpp"
+#include "support/files.hpp"
+
+namespace backplane::core {
+namespace {
+
+using Counts = std::vector<std::atomic<int>>;
+
+void count_range(void* user, std::uint64_t begin, std::uint64_t end, std::uint32_t /*worker*/) {
+  for (std::uint64_t i = begin; i < end; ++i) ++(*static_cast<Counts*>(user))[i];
+}
+
+bool covers_once(ThreadPool& pool, std::size_t count) {
+  Counts counts(count);
+  pool.parallel_for(count, count_range, &counts);
+  return std::ranges::all_of(counts, [](const std::atomic<int>& visits) { return visits == 1; });
+}
+
+TEST(ThreadPool, CoversEachIndexOnceForConcurrentCallersAndMoreThreadsThanCores) {
+  ThreadPool pool(16, 2);
+  std::vector<std::jthread> callers;
+  for (int t = 0; t < 3; ++t) {
+    callers.emplace_back([&] {
+      for (std::size_t count = 0; count < 300; count += 7) EXPECT_TRUE(covers_once(pool, count));
+    });
+  }
+}
+
+TEST(ThreadPool, ServesANestedCallAndOneAfterItWasClosed) {
+  ThreadPool pool(3, 3);
+  const auto nest = [](void* user, std::uint64_t, std::uint64_t, std::uint32_t) {
+    EXPECT_TRUE(covers_once(*static_cast<ThreadPool*>(user), 50));
+  };
+  pool.parallel_for(6, nest, &pool);
+  pool.close();
+  EXPECT_TRUE(covers_once(pool, 50));
+}
+
+TEST(ThreadPool, ABarrierShowsEachMemberWhatTheOthersWrote) {
+  ThreadPool pool(4, 4);
+  std::array<int, 4> rounds{};
+  const auto member = [](void* user, const bp_team* team) {
+    auto& shared = *static_cast<std::array<int, 4>*>(user);
+    for (int round = 1; round <= 50; ++round) {
+      shared[team->rank] = round;
+      team->barrier(team);
+      for (std::uint32_t i = 0; i < team->members; ++i) EXPECT_EQ(shared[i], round);
+      team->barrier(team);
+    }
+  };
+  pool.run_team(4, member, &rounds);
+  EXPECT_THAT(rounds, ::testing::Each(50));
+}
+
+TEST(ThreadPool, ItsThreadsSleepWhenIdle) {
+  ThreadPool pool(4, 4);
+  pool.run_team(
+      4, [](void*, const bp_team*) {}, nullptr);
+  const auto running = [] {
+    int count = 0;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      if (testing::read_file(task.path() / "stat").find(") R ") != std::string::npos) ++count;
+    }
+    return count;
+  };
+  for (int tries = 0; tries < 1000 && running() > 1; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_LE(running(), 1);
+}
+
+TEST(Cores, TheDefaultThreadCountFollowsTheAffinityMask) {
+  unsetenv("BACKPLANE_THREADS");
+  std::jthread([] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(Services({}).table().threads, 1U);
+  }).join();
+}
+
+TEST(Cores, TheTightestQuotaOfAGroupAndItsAncestorsCounts) {
+  const testing::TemporaryDirectory root;
+  testing::write_file(root / "a/b/cpu.max", "max 100000\n");
+  EXPECT_EQ(quota_cores("0::/a/b\n", root.path()), std::nullopt);
+  testing::write_file(root / "a/cpu.max", "300000 100000\n");
+  EXPECT_EQ(quota_cores("0::/a/b\n", root.path()), 3U);
+  testing::write_file(root / "a/b/cpu.max", "50000 100000\n");
+  EXPECT_EQ(quota_cores("0::/a/b\n", root.path()), 1U);
+}
+
+TEST(Cores, AQuotaOfTheOlderControlGroupsCounts) {
+  const testing::TemporaryDirectory root;
+  testing::write_file(root / "cpu,cpuacct/cpu.cfs_quota_us", "200000\n");
+  testing::write_file(root / "cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(quota_cores("5:memory:/x\n4:cpu,cpuacct:/docker/x\n", root.path()), 2U);
+}
+
+}  // namespace
+}  // namespace backplane::core
