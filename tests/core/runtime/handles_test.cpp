@@ -1,5 +1,3 @@
-#include <backplane/host/object.h>
-
 #include <algorithm>
 #include <random>
 #include <set>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <backplane/host/object.h>
 #include <gmock/gmock.h>
 
 #include <thread>
