@@ -101,8 +101,8 @@ TEST(Cores, TheTightestQuotaOfAGroupAndItsAncestorsCounts) {
 
 TEST(Cores, AQuotaOfTheOlderControlGroupsCounts) {
   const testing::TemporaryDirectory root;
-  testing::write_file(root / "cpu,cpuacct/cpu.cfs_quota_us", "200000\n");
-  testing::write_file(root / "cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  testing::write_file(root / "cpu/cpu.cfs_quota_us", "200000\n");
+  testing::write_file(root / "cpu/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(quota_cores("5:memory:/x\n4:cpu,cpuacct:/docker/x\n", root.path()), 2U);
 }
 
