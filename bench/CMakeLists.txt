@@ -1,1 +1,2 @@
 add_subdirectory(loading)
+add_subdirectory(lifetime)
