@@ -1,2 +1,3 @@
 add_subdirectory(loading)
 add_subdirectory(lifetime)
+add_subdirectory(train)

@@ -1,1 +1,2 @@
 add_subdirectory(hosts)
+add_subdirectory(mpi_train)

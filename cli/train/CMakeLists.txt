@@ -1,1 +1,4 @@
-target_sources(backplane_commands PRIVATE train.cpp)
+find_package(ZLIB REQUIRED)
+
+target_sources(backplane_commands PRIVATE classifier.cpp idx.cpp loop.cpp run_state.cpp train.cpp)
+target_link_libraries(backplane_commands PUBLIC Backplane::nn PRIVATE ZLIB::ZLIB)

@@ -1,11 +1,182 @@
+#include <unistd.h>
+
+#include <cerrno>
+#include <cfloat>
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
 #include "command.hpp"
+#include "text.hpp"
+#include "train/loop.hpp"
 
 namespace backplane::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
+Optimizer optimizer_named(const std::string& name) {
+  if (name == "adadelta") return adadelta();
+  if (name == "adamw") return adamw();
+  if (name == "sgd") return sgd(0.01, 0.9);
+  throw UsageError("--optimizer is '" + name + "'; choose adadelta, adamw or sgd");
+}
+
+/// A file that cannot be written should not come to light an epoch later.
+void require_writable(const std::string& path) {
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    fail(BP_BAD_FILE, "cannot write ", path, ": it exists and is not a regular file");
+  }
+  const fs::path directory = fs::weakly_canonical(fs::absolute(path)).parent_path() / ".";
+  if (::access(directory.c_str(), W_OK) != 0) {
+    fail(BP_BAD_FILE, "cannot write ", path, ": ", std::strerror(errno));
+  }
+}
+
+bool same_place(const std::string& a, const std::string& b) {
+  return !a.empty() &&
+         fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
+}
+
 class Train final : public Command {
-  std::vector<Argument> arguments() override { return {}; }
-  int run(const SharedOptions& /*shared*/) override { throw UsageError("not implemented"); }
+  std::vector<Argument> arguments() override {
+    return {
+        {"model", &model_, "MODEL", "An ONNX classifier to train (default: the built-in network)"},
+        {"--data", &data_, "DIR", "The directory with the four IDX files, gzipped or not", true},
+        {"--epochs", &epochs_, "N", "Passes over the data, earlier ones included (default: 1)"},
+        {"--output", &output_, "FILE", "The ONNX file to write (default: trained.onnx)"},
+        {"--checkpoint", &checkpoint_, "FILE", "By default the output's name, with .safetensors"},
+        {"--resume", &resume_, "", "Go on from the checkpoint, with its settings as the defaults"},
+        {"--batch", &batch_, "N", "Pictures in each step (default: 64)"},
+        {"--optimizer", &optimizer_, "NAME", "adadelta (the default), adamw or sgd"},
+        {"--rate", &rate_, "RATE", "The first epoch's learning rate (default: 1, 0.001 or 0.01)"},
+        {"--decay", &decay_, "FACTOR", "Multiplies the rate after each epoch (default: 0.7)"},
+        {"--seed", &seed_, "N", "Decides the first weights, the order and dropout (default: 0)"},
+        {"--freeze", &frozen_, "NAME", "A weight to leave alone; * is any text; repeatable"},
+        {"--json", &json_, "", "Print the result as JSON"},
+    };
+  }
+
+  int run(const SharedOptions& shared) override {
+    check_usage();
+    RunState state = first_state();
+    const TrainerOptions options{.optimizer = optimizer_named(state.optimizer),
+                                 .precision = shared.precision,
+                                 .seed = state.seed,
+                                 .frozen = state.frozen};
+    if (state.rate == 0) state.rate = options.optimizer.rate;
+    require_writable(output_);
+    require_writable(checkpoint_);
+    const Dataset data = read_dataset(data_);
+    match_data(state, data);
+
+    const Runtime runtime(shared.runtime);
+    const Device device = runtime.open(shared.device, shared.device_options);
+    Classifier classifier = model_.empty() ? Classifier(device, data, options)
+                                           : Classifier(device, Model::load(model_), data, options);
+    match_batch(state, classifier.fixed_batch());
+    if (resume_) classifier.trainer().load(checkpoint_);
+
+    std::FILE* log = json_ ? stderr : stdout;
+    introduce(state, data, device, log);
+    const bool is_complete = train_epochs(classifier, data, state, checkpoint_, log);
+    if (is_complete) {
+      classifier.trainer().export_onnx(output_);
+      std::fprintf(log, "Wrote %s and %s\n", printable(output_).c_str(),
+                   printable(checkpoint_).c_str());
+    }
+    if (json_) {
+      nlohmann::ordered_json report = to_report(state);
+      report["device"] = device.id();
+      print_json(report);
+    }
+    if (!is_complete) {
+      fail(BP_FAILED, "interrupted in epoch ", state.finished.size() + 1, " after ", state.seen,
+           " pictures; saved the checkpoint ", checkpoint_, ", so add --resume to go on");
+    }
+    return 0;
+  }
+
+  void check_usage() {
+    if (epochs_ == 0U || batch_ == 0U) throw UsageError("--epochs and --batch must be 1 or more");
+    for (const std::optional<double>& factor : {rate_, decay_}) {
+      if (factor && !(*factor > 0 && *factor <= FLT_MAX)) {
+        throw UsageError("--rate and --decay must be finite, and above 0");
+      }
+    }
+    if (output_.empty()) throw UsageError("--output needs a file's name");
+    if (checkpoint_.empty()) checkpoint_ = fs::path(output_).replace_extension(".safetensors");
+    if (same_place(output_, checkpoint_) || same_place(model_, checkpoint_)) {
+      throw UsageError("the checkpoint " + checkpoint_ + " would overwrite the model");
+    }
+  }
+
+  RunState first_state() const {
+    RunState state = resume_ ? read_run_state(checkpoint_) : RunState();
+    if (resume_ && seed_.value_or(state.seed) != state.seed) {
+      throw UsageError(concat("--seed cannot change within a run; this one has ", state.seed));
+    }
+    state.epochs = epochs_.value_or(state.epochs);
+    state.batch = batch_.value_or(state.batch);
+    state.rate = rate_.value_or(state.rate);
+    state.decay = decay_.value_or(state.decay);
+    state.seed = seed_.value_or(state.seed);
+    if (!optimizer_.empty()) state.optimizer = optimizer_;
+    if (!frozen_.empty()) state.frozen = frozen_;
+    const std::size_t begun = state.finished.size() + (state.seen > 0 ? 1 : 0);
+    if (state.epochs < begun) {
+      throw UsageError(concat("--epochs counts from the start, and the checkpoint has reached ",
+                              "epoch ", begun));
+    }
+    return state;
+  }
+
+  void match_data(RunState& state, const Dataset& data) const {
+    const std::uint32_t own = checksum(data.train);
+    if (resume_ && (state.data_checksum != own || state.seen > data.train.count())) {
+      fail(BP_BAD_FILE, "the checkpoint ", checkpoint_, " comes from other training data than ",
+           data_, "; to train a model further on new data, name its ONNX file");
+    }
+    state.data_checksum = own;
+  }
+
+  void match_batch(RunState& state, std::size_t fixed) const {
+    if (fixed != 0 && batch_.value_or(fixed) != fixed) {
+      fail(BP_INVALID_ARGUMENT, "the model takes only batches of ", fixed,
+           "; leave out --batch, or export the model with a dynamic batch");
+    }
+    if (fixed != 0) state.batch = static_cast<std::uint32_t>(fixed);
+    if (state.batch == 0) fail(BP_BAD_FILE, "the checkpoint ", checkpoint_, " has no batch size");
+  }
+
+  void introduce(const RunState& state, const Dataset& data, const Device& device,
+                 std::FILE* log) const {
+    std::fprintf(log, "Training %s on %s: %zu pictures in batches of %u, %s at rate %g\n",
+                 model_.empty() ? "digits" : printable(model_).c_str(), device.id().c_str(),
+                 data.train.count(), state.batch, state.optimizer.c_str(), state.rate);
+    if (resume_) {
+      std::fprintf(log, "Resuming after %zu epoch(s) and %zu pictures\n", state.finished.size(),
+                   static_cast<std::size_t>(state.seen));
+    } else if (fs::exists(checkpoint_)) {
+      std::fprintf(log, "Starting afresh; without --resume, the next save replaces %s\n",
+                   printable(checkpoint_).c_str());
+    }
+    std::fflush(log);
+  }
+
+  std::string model_;
+  std::string data_;
+  std::string output_ = "trained.onnx";
+  std::string checkpoint_;
+  std::string optimizer_;
+  std::vector<std::string> frozen_;
+  std::optional<std::uint32_t> epochs_;
+  std::optional<std::uint32_t> batch_;
+  std::optional<std::uint32_t> seed_;
+  std::optional<double> rate_;
+  std::optional<double> decay_;
+  bool resume_ = false;
+  bool json_ = false;
 };
 
 }  // namespace

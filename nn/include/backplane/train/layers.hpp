@@ -7,13 +7,7 @@
 #include <cmath>
 #include <vector>
 
-namespace backplane::layers {
-
-using backplane::gelu;
-using backplane::Layer;
-using backplane::relu;
-
-namespace detail {
+namespace backplane::detail {
 
 inline Shape shape_of(Value x, std::size_t least_rank, const char* layer) {
   if (x.shape().size() < least_rank) {
@@ -35,7 +29,13 @@ inline Layer pool(bp_op op, std::int64_t window, std::int64_t stride, std::int64
   };
 }
 
-}  // namespace detail
+}  // namespace backplane::detail
+
+namespace backplane::layers {
+
+using backplane::gelu;
+using backplane::Layer;
+using backplane::relu;
 
 /// Each layer's scope is its position.
 inline Layer sequential(std::vector<Layer> parts) {

@@ -6,6 +6,7 @@
 #ifndef BACKPLANE_TRAIN_TRAINER_H
 #define BACKPLANE_TRAIN_TRAINER_H
 
+#include <backplane/host/plan.h>
 #include <backplane/nn/session.h>
 #include <backplane/train/network.h>
 
@@ -58,6 +59,10 @@ BP_API bp_status bp_trainer_create_from_model(bp_device device, bp_model model,
  * Otherwise it does, and gives BP_FAILED if the loss is NaN or infinite. */
 BP_API bp_status bp_trainer_step(bp_trainer trainer, const bp_argument* batch, uint32_t count,
                                  double* loss);
+
+/* Takes a step, and reports the time of each of its kernels as bp_plan_profile does. */
+BP_API bp_status bp_trainer_profile(bp_trainer trainer, const bp_argument* batch, uint32_t count,
+                                    bp_profile_callback report, void* user);
 
 /* The same step in two halves, between which the host may read and replace the gradients. */
 BP_API bp_status bp_trainer_backward(bp_trainer trainer, const bp_argument* batch, uint32_t count,

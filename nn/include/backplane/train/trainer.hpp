@@ -80,6 +80,18 @@ class Trainer : public Handle {
   }
   void wait() const { check(bp_trainer_wait(handle())); }
 
+  /// A step, with the time of each of its kernels.
+  std::vector<ProfileSpan> profile(Arguments batch) const {
+    std::vector<ProfileSpan> spans;
+    const auto collect = [](void* user, const bp_profile_span* span) {
+      static_cast<std::vector<ProfileSpan>*>(user)->push_back(
+          {span->label, span->node, span->start_ns, span->duration_ns});
+    };
+    check(
+        bp_trainer_profile(handle(), to_c(batch).data(), detail::count_of(batch), collect, &spans));
+    return spans;
+  }
+
   Evaluation evaluate(Arguments batch) const {
     Evaluation result;
     result.accuracy = run(bp_trainer_evaluate, batch, &result.loss);

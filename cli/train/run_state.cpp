@@ -1,0 +1,72 @@
+#include "train/run_state.hpp"
+
+#include <backplane/train/trainer.hpp>
+#include <nlohmann/json.hpp>
+
+namespace backplane::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Calls `visit` with the name and a reference to each field, so that both directions agree.
+void fields_of(auto& epoch, auto visit) requires requires { epoch.test_loss; }
+{
+  visit("loss", epoch.loss);
+  visit("test_loss", epoch.test_loss);
+  visit("test_accuracy", epoch.test_accuracy);
+  visit("seconds", epoch.seconds);
+}
+
+void fields_of(auto& state, auto visit) requires requires { state.finished; }
+{
+  visit("epochs", state.epochs);
+  visit("batch", state.batch);
+  visit("optimizer", state.optimizer);
+  visit("rate", state.rate);
+  visit("decay", state.decay);
+  visit("seed", state.seed);
+  visit("frozen", state.frozen);
+  visit("data_checksum", state.data_checksum);
+  visit("seen", state.seen);
+  visit("loss_sum", state.loss_sum);
+  visit("seconds", state.seconds);
+}
+
+Json as_json(const auto& object) {
+  Json json;
+  fields_of(object, [&](const char* name, const auto& value) { json[name] = value; });
+  return json;
+}
+
+void read_into(auto& object, const Json& json) {
+  fields_of(object, [&](const char* name, auto& value) { json.at(name).get_to(value); });
+}
+
+Json epochs_of(const RunState& state) {
+  Json epochs = Json::array();
+  for (const EpochResult& epoch : state.finished) epochs.push_back(as_json(epoch));
+  return epochs;
+}
+
+}  // namespace
+
+std::string to_note(const RunState& state) {
+  Json note = as_json(state);
+  note["finished"] = epochs_of(state);
+  return note.dump();
+}
+
+RunState read_run_state(const std::string& checkpoint) try {
+  const Json note = Json::parse(checkpoint_note(checkpoint));
+  RunState state;
+  read_into(state, note);
+  for (const Json& epoch : note.at("finished")) read_into(state.finished.emplace_back(), epoch);
+  return state;
+} catch (const Json::exception&) {
+  fail(BP_BAD_FILE, "the checkpoint ", checkpoint, " was not written by this command, and so ",
+       "does not say where in the data it stopped");
+}
+
+Json to_report(const RunState& state) { return {{"schema", 1}, {"epochs", epochs_of(state)}}; }
+
+}  // namespace backplane::cli

@@ -1,0 +1,26 @@
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Boost 1.74 REQUIRED)
+
+target_sources(backplane_nn PRIVATE
+  api.cpp
+  atomic_file.cpp
+  batch.cpp
+  checkpoint.cpp
+  definition.cpp
+  gradient.cpp
+  gradient_elementwise.cpp
+  gradient_movement.cpp
+  gradient_network.cpp
+  gradient_reductions.cpp
+  imported.cpp
+  loss.cpp
+  onnx_builder.cpp
+  onnx_export.cpp
+  onnx_operators.cpp
+  onnx_rewrite.cpp
+  optimizer.cpp
+  pass.cpp
+  step.cpp
+  traced.cpp
+  trainer.cpp)
+target_link_libraries(backplane_nn PRIVATE nlohmann_json::nlohmann_json Boost::headers)

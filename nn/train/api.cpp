@@ -1,0 +1,264 @@
+// The C API of <backplane/train.h>.
+#include <backplane/train.h>
+
+#include "api/objects.hpp"
+#include "train/atomic_file.hpp"
+#include "train/gradient.hpp"
+#include "train/imported.hpp"
+#include "train/traced.hpp"
+#include "train/trainer.hpp"
+
+namespace backplane::train {
+namespace {
+
+using nn::Entered;
+using nn::guarded;
+using nn::required;
+using nn::required_array;
+using nn::required_text;
+
+struct TrainerObject {
+  static constexpr const char* kind_name = "trainer";
+
+  TrainerObject(Device device, std::unique_ptr<Definition> network,
+                const bp_trainer_options& options)
+      : trainer(std::move(device), std::move(network), options) {}
+
+  Trainer trainer;
+  /// Recursive, so that a network which calls its own trainer gets an error and not a deadlock.
+  std::recursive_mutex mutex;
+  bool is_busy = false;
+};
+
+/// One call's turn with a trainer.
+class Turn {
+ public:
+  explicit Turn(bp_trainer handle) : object_(handle), lock_(object_->mutex) {
+    if (object_->is_busy) fail(BP_IN_USE, "a network cannot call the trainer that is tracing it");
+    object_->is_busy = true;
+  }
+  ~Turn() { object_->is_busy = false; }
+
+  Trainer& operator*() const { return object_->trainer; }
+  Trainer* operator->() const { return &object_->trainer; }
+
+ private:
+  Entered<TrainerObject> object_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+bp_trainer create(bp_device device, std::unique_ptr<Definition> network,
+                  const bp_trainer_options& options) {
+  for (const char* pattern : required_array(options.frozen, options.frozen_count, "frozen")) {
+    network->freeze(std::string(required_text(pattern, "frozen")));
+  }
+  Device own(detail::get<bp_device>(bp_duplicate, device));
+  return nn::publish(device,
+                     std::make_unique<TrainerObject>(std::move(own), std::move(network), options));
+}
+
+template <class Body>
+bp_status add_to_trace(bp_trace handle, std::uint32_t* tensor, Body body) {
+  return guarded([&] {
+    required(tensor, "tensor") = BP_NONE;
+    const Entered<TraceObject> object(handle);
+    const std::lock_guard lock(object->shared->mutex);
+    if (object->shared->trace == nullptr) fail(BP_INVALID_HANDLE, "the trace has ended");
+    *tensor = body(*object->shared->trace).id();
+  });
+}
+
+bp_status run_pass(void (Trainer::*pass)(Span<const bp_argument>), bp_trainer trainer,
+                   const bp_argument* batch, std::uint32_t count, double* loss) {
+  return guarded([&] {
+    const Turn turn(trainer);
+    ((*turn).*pass)(required_array(batch, count, "batch"));
+    if (loss != nullptr) *loss = turn->finite_loss();
+  });
+}
+
+bp_status read_part(Trainer::Part part, bp_trainer trainer, const char* name, float* values,
+                    std::uint64_t count) {
+  return guarded([&] { Turn(trainer)->read(part, name, required_array(values, count, "values")); });
+}
+
+bp_status write_part(Trainer::Part part, bp_trainer trainer, const char* name, const float* values,
+                     std::uint64_t count) {
+  return guarded(
+      [&] { Turn(trainer)->write(part, name, required_array(values, count, "values")); });
+}
+
+std::string path_of(const char* path) { return std::string(required_text(path, "path")); }
+
+}  // namespace
+}  // namespace backplane::train
+
+using namespace backplane;
+using namespace backplane::train;
+
+bp_status bp_trace_weight(bp_trace trace, const char* name, const int64_t* shape, uint32_t rank,
+                          bp_initializer initializer, double scale, uint32_t* tensor) {
+  return add_to_trace(trace, tensor, [&](Trace& open) {
+    return open.weight(std::string(required_text(name, "name")),
+                       required_array(shape, rank, "shape"), {initializer, scale});
+  });
+}
+
+bp_status bp_trace_dropout(bp_trace trace, uint32_t x, double ratio, uint32_t* tensor) {
+  return add_to_trace(trace, tensor,
+                      [&](Trace& open) { return open.dropout(open.value(x), ratio); });
+}
+
+bp_status bp_trace_batch_norm(bp_trace trace, const char* name, uint32_t x, double momentum,
+                              double epsilon, uint32_t* tensor) {
+  return add_to_trace(trace, tensor, [&](Trace& open) {
+    return open.batch_norm(std::string(required_text(name, "name")), open.value(x), momentum,
+                           epsilon);
+  });
+}
+
+bp_status bp_builder_add_gradients(bp_builder graph, uint32_t result, const uint32_t* sources,
+                                   uint32_t source_count, uint32_t* gradients) {
+  return guarded([&] {
+    const Span<std::uint32_t> results = required_array(gradients, source_count, "gradients");
+    std::vector<Value> values;
+    for (const std::uint32_t id : required_array(sources, source_count, "sources")) {
+      values.emplace_back(graph, id);
+    }
+    values = add_gradients(Value(graph, result), values);
+    for (std::size_t i = 0; i < values.size(); ++i) results[i] = values[i].id();
+  });
+}
+
+bp_status bp_trainer_create(bp_device device, const bp_network* network,
+                            const bp_trainer_options* options, bp_trainer* trainer) {
+  return nn::guarded_create(trainer, [&] {
+    auto traced = std::make_unique<TracedNetwork>(nn::read_sized(&required(network, "network")));
+    const auto owns_user = traced->owns_user();
+    const bp_trainer handle = create(device, std::move(traced), nn::read_sized(options));
+    owns_user->store(true);
+    return handle;
+  });
+}
+
+bp_status bp_trainer_create_from_model(bp_device device, bp_model model,
+                                       const bp_trainer_options* options, bp_trainer* trainer) {
+  return nn::guarded_create(trainer, [&] {
+    const bp_trainer_options chosen = nn::read_sized(options);
+    const char* output = chosen.output_name != nullptr ? chosen.output_name : "";
+    return create(device, import_network(Entered<nn::ModelObject>(model)->network, output), chosen);
+  });
+}
+
+bp_status bp_trainer_step(bp_trainer trainer, const bp_argument* batch, uint32_t count,
+                          double* loss) {
+  return run_pass(&Trainer::step, trainer, batch, count, loss);
+}
+
+bp_status bp_trainer_profile(bp_trainer trainer, const bp_argument* batch, uint32_t count,
+                             bp_profile_callback report, void* user) {
+  return guarded([&] {
+    const auto& callback = required(report, "report");
+    const std::vector<ProfileSpan> spans =
+        Turn(trainer)->profile(required_array(batch, count, "batch"));
+    for (const ProfileSpan& span : spans) {
+      const bp_profile_span plain{sizeof plain, span.node, span.start_ns, span.duration_ns,
+                                  span.label.c_str()};
+      callback(user, &plain);
+    }
+  });
+}
+
+bp_status bp_trainer_backward(bp_trainer trainer, const bp_argument* batch, uint32_t count,
+                              double* loss) {
+  return run_pass(&Trainer::backward, trainer, batch, count, loss);
+}
+
+bp_status bp_trainer_update(bp_trainer trainer) {
+  return guarded([&] { Turn(trainer)->update(); });
+}
+
+bp_status bp_trainer_evaluate(bp_trainer trainer, const bp_argument* batch, uint32_t count,
+                              double* loss, double* accuracy) {
+  return guarded([&] {
+    const Turn turn(trainer);
+    turn->evaluate(required_array(batch, count, "batch"));
+    const Metrics metrics = turn->metrics();
+    if (loss != nullptr) *loss = metrics.loss;
+    if (accuracy != nullptr) *accuracy = metrics.accuracy;
+  });
+}
+
+bp_status bp_trainer_wait(bp_trainer trainer) {
+  return guarded([&] { Turn(trainer)->wait(); });
+}
+
+bp_status bp_trainer_set_rate(bp_trainer trainer, double rate) {
+  return guarded([&] { Turn(trainer)->set_rate(rate); });
+}
+
+bp_status bp_trainer_get_info(bp_trainer trainer, bp_trainer_info* info) {
+  return guarded([&] {
+    const Turn turn(trainer);
+    core::write_sized(
+        bp_trainer_info{0, detail::count_of(turn->weights()), turn->trainable_elements(),
+                        turn->progress().steps, turn->progress().rate},
+        info);
+  });
+}
+
+bp_status bp_trainer_get_weight_info(bp_trainer trainer, uint32_t index, bp_weight_info* info) {
+  return guarded([&] {
+    const Turn turn(trainer);
+    if (index >= turn->weights().size()) {
+      fail(BP_INVALID_ARGUMENT, "there is no weight ", index, " among ", turn->weights().size());
+    }
+    const Weight& weight = turn->weights()[index];
+    core::write_sized(
+        bp_weight_info{0, weight.trainable(), weight.name.c_str(), weight.type().to_c()}, info);
+  });
+}
+
+bp_status bp_trainer_read_weight(bp_trainer trainer, const char* name, float* values,
+                                 uint64_t count) {
+  return read_part(Trainer::Part::weight, trainer, name, values, count);
+}
+
+bp_status bp_trainer_write_weight(bp_trainer trainer, const char* name, const float* values,
+                                  uint64_t count) {
+  return write_part(Trainer::Part::weight, trainer, name, values, count);
+}
+
+bp_status bp_trainer_read_gradient(bp_trainer trainer, const char* name, float* values,
+                                   uint64_t count) {
+  return read_part(Trainer::Part::gradient, trainer, name, values, count);
+}
+
+bp_status bp_trainer_write_gradient(bp_trainer trainer, const char* name, const float* values,
+                                    uint64_t count) {
+  return write_part(Trainer::Part::gradient, trainer, name, values, count);
+}
+
+bp_status bp_trainer_save(bp_trainer trainer, const char* path, const char* note) {
+  return guarded([&] { Turn(trainer)->save(path_of(path), note != nullptr ? note : ""); });
+}
+
+bp_status bp_trainer_load(bp_trainer trainer, const char* path) {
+  return guarded([&] { Turn(trainer)->load(path_of(path)); });
+}
+
+bp_status bp_checkpoint_get_note(const char* path, char* text, size_t capacity, size_t* length) {
+  return guarded(
+      [&] { core::write_text(read_checkpoint(path_of(path)).note, text, capacity, length); });
+}
+
+bp_status bp_trainer_export(bp_trainer trainer, const char* path) {
+  return guarded([&] { write_atomically(path_of(path), {Turn(trainer)->to_onnx()}); });
+}
+
+bp_status bp_trainer_get_model(bp_trainer trainer, bp_model* model) {
+  return nn::guarded_create(model, [&] {
+    const std::string bytes = Turn(trainer)->to_onnx();
+    return detail::get<bp_model>(bp_model_parse, bytes.data(), bytes.size());
+  });
+}

@@ -1,0 +1,80 @@
+#include "train/batch.hpp"
+
+#include <algorithm>
+
+#include "onnx/tensor.hpp"
+
+namespace backplane::train {
+namespace {
+
+bool is_named(const bp_argument& argument) {
+  return argument.name != nullptr && argument.name[0] != '\0';
+}
+
+TensorType checked_type(const bp_argument& argument, std::size_t position) {
+  if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
+    fail(BP_INVALID_ARGUMENT, "tensor ", position, " of the batch has no valid type");
+  }
+  const TensorType type = TensorType::from(argument.type);
+  if (nn::checked_count(type.shape) == 0) {
+    fail(BP_INVALID_ARGUMENT, "tensor ", position, " of the batch is empty: ", type);
+  }
+  const std::uint64_t bytes = argument.data == nullptr ? 0 : argument.bytes;
+  if (argument.place.buffer == 0 && bytes != type.bytes()) {
+    fail(BP_INVALID_ARGUMENT, "tensor ", position, " of the batch is ", type, ", which takes ",
+         type.bytes(), " bytes, but has ", bytes);
+  }
+  return type;
+}
+
+}  // namespace
+
+Batch::Batch(Span<const bp_argument> arguments, const std::vector<std::string>& input_names,
+             bool has_target)
+    : arguments_(input_names.size() + (has_target ? 1 : 0)) {
+  if (arguments.size() != arguments_.size()) {
+    fail(BP_INVALID_ARGUMENT, "a batch is the network's ", input_names.size(), " input(s)",
+         has_target ? " and then the target" : "", ", but this one has ", arguments.size(),
+         " tensor(s)");
+  }
+  for (const bp_argument& argument : arguments) {
+    if (!is_named(argument)) continue;
+    const auto position = static_cast<std::size_t>(
+        std::find(input_names.begin(), input_names.end(), argument.name) - input_names.begin());
+    if (position == input_names.size() || arguments_[position] != nullptr) {
+      fail(BP_INVALID_ARGUMENT, "the network has no input '", argument.name,
+           "', or it is given twice; the target goes without a name");
+    }
+    arguments_[position] = &argument;
+  }
+  for (const bp_argument& argument : arguments) {
+    if (!is_named(argument)) *std::find(arguments_.begin(), arguments_.end(), nullptr) = &argument;
+  }
+  for (const bp_argument* argument : arguments_) {
+    types_.push_back(checked_type(*argument, types_.size()));
+  }
+}
+
+void Batch::check_labels(std::int64_t classes) const {
+  if (arguments_.back()->place.buffer != 0) return;
+  for (const std::int64_t label : nn::Tensor(types_.back(), arguments_.back()->data).integers()) {
+    if (label >= classes) {
+      fail(BP_INVALID_ARGUMENT, "a label is ", label, ", but the network has only ", classes,
+           " classes, numbered from 0");
+    }
+  }
+}
+
+bp_binding Batch::place(std::size_t position, const Device& device, const Queue& queue,
+                        Buffer& staging) const {
+  const bp_argument& argument = *arguments_[position];
+  if (argument.place.buffer != 0) return argument.place;
+  if (!staging || staging.size() < argument.bytes) {
+    staging.reset();
+    staging = device.allocate(argument.bytes);
+  }
+  queue.write(staging, argument.data, argument.bytes);
+  return staging;
+}
+
+}  // namespace backplane::train

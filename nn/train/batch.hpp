@@ -1,0 +1,31 @@
+#pragma once
+
+#include <backplane/nn/session.h>
+
+#include <backplane/host/device.hpp>
+#include <string>
+#include <vector>
+
+namespace backplane::train {
+
+/// The arguments of one call, checked, and in the order of the network's inputs and the target.
+class Batch {
+ public:
+  Batch(Span<const bp_argument> arguments, const std::vector<std::string>& input_names,
+        bool has_target);
+
+  const std::vector<TensorType>& types() const { return types_; }
+
+  /// Throws if the target is in host memory and has a label past the classes.
+  void check_labels(std::int64_t classes) const;
+
+  /// Where the tensor is on the device. One from the host is copied to `staging`, which grows.
+  bp_binding place(std::size_t position, const Device& device, const Queue& queue,
+                   Buffer& staging) const;
+
+ private:
+  std::vector<const bp_argument*> arguments_;
+  std::vector<TensorType> types_;
+};
+
+}  // namespace backplane::train

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "train/pass.hpp"
+
+namespace backplane::train {
+
+enum class Mode { training, inference };
+
+/// What a trainer trains: a function of the host's, or an ONNX model.
+class Definition {
+ public:
+  virtual ~Definition() = default;
+
+  /// One for each input; empty for one that has no name.
+  const std::vector<std::string>& input_names() const { return input_names_; }
+  const std::vector<Weight>& weights() const { return weights_; }
+  /// The index of the weight. Throws if there is none.
+  std::size_t find(std::string_view name) const;
+  /// Takes a name in which * stands for any text. Throws if it matches nothing.
+  void freeze(const std::string& pattern);
+
+  virtual nn::Tensor initial_value(std::size_t weight, std::uint64_t seed) const = 0;
+  virtual Forward trace(Span<const TensorType> inputs, Mode mode) = 0;
+  /// An ONNX file for inference, given one tensor for each weight.
+  virtual std::string to_onnx(const std::vector<nn::Tensor>& values) = 0;
+
+ protected:
+  std::vector<std::string> input_names_;
+  std::vector<Weight> weights_;
+
+ private:
+  [[noreturn]] void fail_to_find(std::string_view name) const;
+};
+
+}  // namespace backplane::train

@@ -1,0 +1,154 @@
+#include "train/gradient.hpp"
+
+#include <algorithm>
+#include <backplane/abi/graph_storage.hpp>
+#include <set>
+
+#include "train/gradient_rules.hpp"
+
+namespace backplane::train {
+namespace {
+
+template <class T>
+std::vector<T> copy_items(const bp_array& array) {
+  std::vector<T> items;
+  items.reserve(array.count);
+  for (std::uint32_t i = 0; i < array.count; ++i) items.push_back(BP_ITEM(T, array, i));
+  return items;
+}
+
+GraphStorage copy_nodes(bp_builder builder) {
+  const auto graph = detail::get_sized<bp_graph>(bp_builder_view, builder);
+  GraphStorage copy;
+  copy.tensors = copy_items<bp_tensor>(graph.tensors);
+  copy.nodes = copy_items<bp_node>(graph.nodes);
+  copy.attributes = copy_items<bp_attribute>(graph.attributes);
+  copy.operands = copy_items<std::uint32_t>(graph.operands);
+  copy.integers = copy_items<std::int64_t>(graph.integers);
+  copy.reals = copy_items<double>(graph.reals);
+  return copy;
+}
+
+Rule rule_for(NodeView node) {
+  for (const auto family : {elementwise_rule, movement_rule, reduction_rule, network_rule}) {
+    if (const Rule rule = family(node)) return rule;
+  }
+  return nullptr;
+}
+
+bool any_marked(TensorIds tensors, const std::vector<bool>& marks) {
+  return std::any_of(tensors.begin(), tensors.end(), [&](std::uint32_t id) { return marks[id]; });
+}
+
+/// Marks the float tensors that change when a source does.
+std::vector<bool> varying_tensors(GraphView graph, Values sources) {
+  std::vector<bool> varies(graph.tensor_count());
+  for (const Value source : sources) varies[source.id()] = true;
+  for (const NodeView node : graph) {
+    if (!any_marked(node.inputs(), varies)) continue;
+    for (const std::uint32_t id : node.outputs()) {
+      if (is_float(graph.type(id).element)) varies[id] = true;
+    }
+  }
+  return varies;
+}
+
+/// The nodes between the sources and the result, last first. Each has a rule.
+std::vector<NodeView> backward_path(GraphView graph, std::uint32_t result,
+                                    const std::vector<bool>& varies) {
+  std::vector<bool> reached(graph.tensor_count());
+  reached[result] = true;
+  std::vector<NodeView> path;
+  std::set<bp_op> without_rule;
+  for (std::uint32_t index = graph.node_count(); index-- > 0;) {
+    const NodeView node = graph.node(index);
+    if (!any_marked(node.outputs(), reached) || !any_marked(node.inputs(), varies)) continue;
+    if (rule_for(node) == nullptr) without_rule.insert(node.op());
+    for (const std::uint32_t id : node.inputs()) reached[id] = reached[id] || varies[id];
+    path.push_back(node);
+  }
+  if (without_rule.empty()) return path;
+  std::string names;
+  for (const bp_op op : without_rule) {
+    names += concat(names.empty() ? "" : ", ", bp_op_name(op),
+                    op == BP_OP_SCATTER_ELEMENTS ? " (unless it replaces or adds)" : "");
+  }
+  fail(BP_UNSUPPORTED, "there is no gradient for these operators: ", names,
+       "; freeze the weights that come before them, or use other operators");
+}
+
+void require_float(Value value, const char* role) {
+  if (!is_float(value.element())) {
+    fail(BP_INVALID_ARGUMENT, "only floats have gradients, but ", role, " is ", value.type());
+  }
+}
+
+}  // namespace
+
+Value filled(bp_builder graph, const TensorType& type, double value) {
+  return detail::add_node(
+      graph, BP_OP_FILL, {},
+      {{BP_ATTR_ELEMENT, type.element}, {BP_ATTR_SHAPE, type.shape}, {BP_ATTR_VALUE, value}});
+}
+
+Value zeros_like(Value x) { return filled(x.graph(), x.type(), 0); }
+
+Value positions(bp_builder graph, const Shape& shape, std::int64_t axis) {
+  return detail::add_node(graph, BP_OP_IOTA, {}, {{BP_ATTR_SHAPE, shape}, {BP_ATTR_AXIS, axis}});
+}
+
+Value only_where(Value condition, Value x) { return where(condition, x, scalar_like(x, 0)); }
+
+Value except_where(Value condition, Value x) { return where(condition, scalar_like(x, 0), x); }
+
+Value sum_to(Value x, const Shape& shape) {
+  const Shape from = x.shape();
+  const std::size_t added = from.size() - shape.size();
+  Shape axes;
+  for (std::size_t axis = 0; axis < from.size(); ++axis) {
+    const std::int64_t wanted = axis < added ? 1 : shape[axis - added];
+    if (from[axis] != wanted) axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  return reshape(axes.empty() ? x : sum(x, axes), shape);
+}
+
+std::vector<Value> add_gradients(Value result, Value seed, Values sources) {
+  const bp_builder builder = result.graph();
+  require_float(result, "the result");
+  for (const Value source : sources) {
+    detail::id_in(builder, source);
+    require_float(source, "a source");
+  }
+  const GraphStorage storage = copy_nodes(builder);
+  const bp_graph forward = storage.data();
+  const GraphView graph(forward);
+  const std::vector<bool> varies = varying_tensors(graph, sources);
+  const std::vector<NodeView> path = backward_path(graph, result.id(), varies);
+
+  std::vector<Value> gradient(graph.tensor_count());
+  gradient[result.id()] = seed ? seed : filled(builder, result.type(), 1);
+  for (const NodeView node : path) {
+    const std::uint32_t output = node.outputs()[0];
+    if (!gradient[output] || graph.type(output).count() == 0) continue;
+    Backward step{node, {}, Value(builder, output), gradient[output]};
+    for (const std::uint32_t id : node.inputs()) step.x.emplace_back(builder, id);
+    const Gradients parts = rule_for(node)(step);
+    for (std::size_t position = 0; position < parts.size(); ++position) {
+      const std::uint32_t id = node.inputs()[position];
+      if (!parts[position] || !varies[id]) continue;
+      gradient[id] = gradient[id] ? gradient[id] + parts[position] : parts[position];
+    }
+  }
+
+  std::vector<Value> gradients;
+  for (const Value source : sources) {
+    gradients.push_back(gradient[source.id()] ? gradient[source.id()] : zeros_like(source));
+  }
+  return gradients;
+}
+
+std::vector<Value> add_gradients(Value result, Values sources) {
+  return add_gradients(result, Value(), sources);
+}
+
+}  // namespace backplane::train

@@ -1,0 +1,108 @@
+#include "train/loss.hpp"
+
+#include "train/gradient_rules.hpp"
+
+namespace backplane::train {
+namespace {
+
+Shape squeezed(const Shape& shape) {
+  Shape kept;
+  for (const std::int64_t extent : shape) {
+    if (extent != 1) kept.push_back(extent);
+  }
+  return kept;
+}
+
+Shape with_unit_axis(Shape shape, std::size_t axis) {
+  shape[axis] = 1;
+  return shape;
+}
+
+std::size_t class_axis(const Shape& scores, const Shape& labels) {
+  for (const std::size_t axis : {scores.size() - 1, std::size_t{1}}) {
+    if (axis < scores.size() && scores[axis] > 1 &&
+        squeezed(with_unit_axis(scores, axis)) == squeezed(labels)) {
+      return axis;
+    }
+  }
+  fail(BP_INVALID_ARGUMENT, "labels of shape ", labels, " do not fit scores of shape ", scores,
+       "; cross-entropy needs two or more classes, along the last axis or axis 1, and one label "
+       "for each position along the other axes");
+}
+
+/// Looks through a softmax over the classes at the model's end, and the reshapes after it. Taking
+/// probabilities for logits would be wrong, and taking their logarithm would lose the small ones.
+Value logits_of(Value output, std::size_t axis) {
+  const Shape shape = output.shape();
+  const auto data = detail::get_sized<bp_graph>(bp_builder_view, output.graph());
+  const GraphView graph(data);
+  for (std::uint32_t id = output.id(); graph.tensor(id).producer != BP_NONE;) {
+    const NodeView last = graph.node(graph.tensor(id).producer);
+    if (last.op() == BP_OP_SOFTMAX || last.op() == BP_OP_LOG_SOFTMAX) {
+      const Shape own = last.output_type().shape;
+      const auto own_axis = static_cast<std::size_t>(last.integer(BP_ATTR_AXIS));
+      const bool is_over_classes = own[own_axis] == shape[axis] &&
+                                   dense_strides(own)[own_axis] == dense_strides(shape)[axis];
+      return is_over_classes ? reshape(Value(output.graph(), last.inputs()[0]), shape) : output;
+    }
+    if (last.op() != BP_OP_RESHAPE && last.op() != BP_OP_CAST) break;
+    id = last.inputs()[0];
+  }
+  return output;
+}
+
+Value as_scores(Value output) {
+  if (!is_float(output.element()) || output.type().count() == 0) {
+    fail(BP_INVALID_ARGUMENT, "a loss needs an output with floats in it, but found ",
+         output.type());
+  }
+  return output;
+}
+
+double count_of(Value x) { return static_cast<double>(x.type().count()); }
+
+}  // namespace
+
+Objective cross_entropy(Value output, Value labels) {
+  if (labels.element() != BP_I64 && labels.element() != BP_I32 && labels.element() != BP_U8) {
+    fail(BP_INVALID_ARGUMENT, "labels must be int64, int32 or uint8, but are ", labels.type());
+  }
+  const Shape shape = as_scores(output).shape();
+  const std::size_t axis = class_axis(shape, labels.shape());
+  const Setting along(BP_ATTR_AXIS, axis);
+  const Value logits = cast(logits_of(output, axis), BP_F32);
+  const Value label = reshape(cast(labels, BP_I64), with_unit_axis(shape, axis));
+
+  const Value is_label = equal(positions(label.graph(), shape, static_cast<int>(axis)), label);
+  const Value counts =
+      node(BP_OP_AND, {less(scalar_like(label, -1), label),
+                       less(label, scalar_like(label, static_cast<double>(shape[axis])))});
+  const Value counted = maximum(sum_to(cast(counts, BP_F32), {}), scalar_like(logits, 1));
+  const Value log_probability = node(BP_OP_LOG_SOFTMAX, {logits}, {along});
+  const Value best = node(BP_OP_TOP_K, {logits}, {along, {BP_ATTR_COUNT, 1}}).sibling(1);
+  return {.loss = -sum_to(only_where(is_label, log_probability), {}) / counted,
+          .scores = logits,
+          .gradient = only_where(counts, (exp(log_probability) - cast(is_label, BP_F32)) / counted),
+          .accuracy = sum_to(cast(equal(best, label), BP_F32), {}) / counted,
+          .classes = shape[axis]};
+}
+
+Objective mean_squared_error(Value output, Value target) {
+  const Value scores = cast(as_scores(output), BP_F32);
+  if (squeezed(target.shape()) != squeezed(scores.shape())) {
+    fail(BP_INVALID_ARGUMENT, "the target is ", target.type(), ", but the output is ",
+         output.type(), "; mean squared error needs one shape for both");
+  }
+  const Value error = scores - reshape(cast(target, BP_F32), scores.shape());
+  return {sum_to(error * error, {}) / count_of(error), scores, error * (2 / count_of(error)), {}};
+}
+
+Objective mean_of_output(Value output) {
+  const Value scores = cast(as_scores(output), BP_F32);
+  return {sum_to(scores, {}) / count_of(scores),
+          scores,
+          filled(scores.graph(), scores.type(), 1 / count_of(scores)),
+          {}};
+}
+
+}  // namespace backplane::train

@@ -1,0 +1,120 @@
+#include "train/onnx_builder.hpp"
+
+#include <protozero/pbf_writer.hpp>
+
+#include "onnx/schema.hpp"
+#include "onnx/tensor_proto.hpp"
+#include "onnx/writer.hpp"
+
+namespace backplane::train {
+namespace {
+
+namespace proto = nn::proto;
+
+using protozero::pbf_writer;
+
+constexpr int ir_version = 9;
+constexpr int opset = 20;
+
+int write_value(pbf_writer& attribute, std::int64_t value) {
+  attribute.add_int64(proto::attribute::i, value);
+  return proto::attribute_type::integer;
+}
+
+int write_value(pbf_writer& attribute, float value) {
+  attribute.add_float(proto::attribute::f, value);
+  return proto::attribute_type::real;
+}
+
+int write_value(pbf_writer& attribute, const std::string& value) {
+  attribute.add_string(proto::attribute::s, value);
+  return proto::attribute_type::text;
+}
+
+int write_value(pbf_writer& attribute, const Shape& values) {
+  for (const std::int64_t value : values) attribute.add_int64(proto::attribute::ints, value);
+  return proto::attribute_type::integers;
+}
+
+int write_value(pbf_writer& attribute, const nn::Tensor& value) {
+  pbf_writer tensor(attribute, proto::attribute::t);
+  for (const std::int64_t extent : value.shape()) tensor.add_int64(proto::tensor::dims, extent);
+  tensor.add_int32(proto::tensor::data_type, nn::element_to_onnx(value.element()));
+  tensor.add_bytes(proto::tensor::raw_data, reinterpret_cast<const char*>(value.data()),
+                   value.bytes());
+  return proto::attribute_type::tensor;
+}
+
+}  // namespace
+
+std::string OnnxBuilder::unique(std::string wanted) {
+  while (!names_.insert(wanted).second) wanted += '_';
+  return wanted;
+}
+
+void OnnxBuilder::port(std::uint32_t tag, const std::string& name, const TensorType& type) {
+  std::string shape;
+  for (const std::int64_t extent : type.shape) {
+    std::string dim;
+    if (extent >= 0) pbf_writer(dim).add_int64(proto::dimension::dim_value, extent);
+    if (extent == batch) pbf_writer(dim).add_string(proto::dimension::dim_param, "batch");
+    pbf_writer(shape).add_message(proto::shape::dim, dim);
+  }
+  pbf_writer graph(network_.graph_fields);
+  pbf_writer info(graph, tag);
+  info.add_string(proto::value_info::name, name);
+  pbf_writer kind(info, proto::value_info::type);
+  pbf_writer tensor(kind, proto::type::tensor_type);
+  tensor.add_int32(proto::tensor_type::elem_type, nn::element_to_onnx(type.element));
+  tensor.add_message(proto::tensor_type::shape, shape);
+}
+
+void OnnxBuilder::input(const std::string& name, const TensorType& type) {
+  port(proto::graph::input, name, type);
+}
+
+void OnnxBuilder::output(const std::string& name, const TensorType& type) {
+  port(proto::graph::output, name, type);
+}
+
+void OnnxBuilder::initializer(const std::string& name, const nn::Tensor& tensor) {
+  network_.weights.push_back({name, BP_NONE, tensor, true});
+}
+
+void OnnxBuilder::node(const char* type, const Names& inputs, const Names& outputs,
+                       const Attributes& attributes) {
+  pbf_writer graph(network_.graph_fields);
+  pbf_writer message(graph, proto::graph::node);
+  for (const std::string& name : inputs) message.add_string(proto::node::input, name);
+  for (const std::string& name : outputs) message.add_string(proto::node::output, name);
+  message.add_string(proto::node::op_type, type);
+  for (const Attribute& given : attributes) {
+    pbf_writer attribute(message, proto::node::attribute);
+    attribute.add_string(proto::attribute::name, given.name);
+    const int kind =
+        std::visit([&](const auto& value) { return write_value(attribute, value); }, given.value);
+    attribute.add_enum(proto::attribute::type, kind);
+  }
+}
+
+std::string OnnxBuilder::add(const char* type, const Names& inputs, const Attributes& attributes) {
+  std::string name = fresh_name();
+  node(type, inputs, {name}, attributes);
+  return name;
+}
+
+std::string OnnxBuilder::integers(Ints values) {
+  return constant(nn::Tensor::of_integers({static_cast<std::int64_t>(values.size())}, values));
+}
+
+std::string OnnxBuilder::finish() {
+  pbf_writer(network_.graph_fields).add_string(proto::graph::name, "network");
+  pbf_writer model(network_.model_fields);
+  model.add_int64(proto::model::ir_version, ir_version);
+  model.add_string(proto::model::producer_name, "backplane");
+  model.add_string(proto::model::producer_version, bp_version());
+  pbf_writer(model, proto::model::opset_import).add_int64(proto::opset::version, opset);
+  return nn::write_network(network_);
+}
+
+}  // namespace backplane::train

@@ -1,0 +1,34 @@
+// Writes a traced network as ONNX.
+#pragma once
+
+#include <functional>
+
+#include "train/pass.hpp"
+
+namespace backplane::train {
+
+/// A layer that is written as ONNX's own operator, so that the file can be trained further.
+struct LayerMark {
+  enum Kind { dropout, batch_norm };
+  Kind kind = dropout;
+  std::vector<std::uint32_t> inputs;
+  double share = 0;  ///< The dropout's ratio, or the norm's momentum.
+  double epsilon = 0;
+};
+
+/// A forward pass for inference, with the inputs of a Forward.
+struct TracedGraph {
+  Graph graph;
+  std::uint32_t output = 0;
+  std::map<std::uint32_t, LayerMark> marks;  ///< By the layer's result.
+};
+
+/// Traces the network with a batch size, or with that of its examples if given 0.
+using Tracer = std::function<TracedGraph(std::int64_t batch)>;
+
+/// A graph has fixed shapes, so this traces several batch sizes and sees which numbers follow them.
+/// If anything but extents and positions does, or not linearly, the batch stays fixed.
+std::string export_onnx(const Tracer& trace, std::size_t input_count,
+                        const std::vector<Weight>& weights, const std::vector<nn::Tensor>& values);
+
+}  // namespace backplane::train

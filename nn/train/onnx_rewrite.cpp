@@ -1,0 +1,139 @@
+#include "train/onnx_rewrite.hpp"
+
+#include <cstring>
+#include <map>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+#include <set>
+
+#include "onnx/reader.hpp"
+#include "onnx/schema.hpp"
+#include "onnx/writer.hpp"
+
+namespace backplane::train {
+namespace {
+
+namespace proto = nn::proto;
+
+/// One field of a message: its payload if it has a length, and all its bytes.
+struct Field {
+  std::uint32_t tag;
+  std::string_view payload;
+  std::string_view whole;
+};
+
+std::vector<Field> fields_of(std::string_view message) {
+  std::vector<Field> fields;
+  protozero::pbf_reader reader(message.data(), message.size());
+  for (std::size_t start = 0; reader.next();) {
+    Field& field = fields.emplace_back(Field{reader.tag(), {}, {}});
+    if (reader.wire_type() == protozero::pbf_wire_type::length_delimited) {
+      const protozero::data_view view = reader.get_view();
+      field.payload = {view.data(), view.size()};
+    } else {
+      reader.skip();
+    }
+    const std::size_t end = message.size() - reader.length();
+    field.whole = message.substr(start, end - start);
+    start = end;
+  }
+  return fields;
+}
+
+void append(std::string& message, std::uint32_t tag, std::string_view payload) {
+  protozero::pbf_writer(message).add_bytes(tag, payload.data(), payload.size());
+}
+
+bool is_uniform_vector(const nn::Tensor& tensor) {
+  const std::size_t one = bp_element_size(tensor.element());
+  return tensor.shape().size() == 1 && tensor.count() > 1 &&
+         std::memcmp(tensor.data(), tensor.data() + one, tensor.bytes() - one) == 0;
+}
+
+class Rewriter {
+ public:
+  explicit Rewriter(const nn::Network& network) : result_(network) {
+    for (const nn::Weight& weight : network.weights) {
+      if (weight.is_initializer && is_float(weight.tensor.element())) {
+        floats_[weight.name] = weight.tensor;
+      }
+    }
+    for (const Port& output : network.outputs) outputs_.insert(output.name);
+
+    result_.graph_fields.clear();
+    for (const Field& field : fields_of(network.graph_fields)) {
+      if (field.tag != proto::graph::node) {
+        result_.graph_fields += field.whole;
+      } else if (!became_initializer(field.payload)) {
+        append(result_.graph_fields, field.tag, rewritten(field.payload));
+      }
+    }
+  }
+
+  /// Only its weights and its fields are up to date.
+  const nn::Network& result() const { return result_; }
+
+ private:
+  void add_initializer(const std::string& name, const nn::Tensor& tensor) {
+    result_.weights.push_back({name, BP_NONE, tensor, true});
+    floats_[name] = tensor;
+  }
+
+  bool became_initializer(std::string_view node) {
+    if (proto::find_bytes(node, proto::node::op_type) != "Identity") return false;
+    const auto source = floats_.find(proto::find_bytes(node, proto::node::input));
+    const std::string name(proto::find_bytes(node, proto::node::output));
+    if (source == floats_.end() || outputs_.contains(name)) return false;
+    add_initializer(name, source->second);
+    return true;
+  }
+
+  std::string own_input(std::string_view name, bool is_statistic) {
+    const auto source = floats_.find(name);
+    if (source == floats_.end()) return std::string(name);
+    int& readers = readers_[source->first];
+    if (++readers == 1 || !(is_statistic || is_uniform_vector(source->second)))
+      return source->first;
+    while (floats_.contains(concat(name, '#', readers))) ++readers;
+    std::string copy = concat(name, '#', readers);
+    add_initializer(copy, source->second);
+    return copy;
+  }
+
+  std::string rewritten(std::string_view node) {
+    const bool is_dropout = proto::find_bytes(node, proto::node::op_type) == "Dropout";
+    const bool is_norm = proto::find_bytes(node, proto::node::op_type) == "BatchNormalization";
+    std::string result;
+    int inputs = 0;
+    int outputs = 0;
+    for (const Field& field : fields_of(node)) {
+      if (field.tag == proto::node::input) {
+        const int position = inputs++;
+        if (is_dropout && position == 2) continue;
+        append(result, field.tag, own_input(field.payload, is_norm && position >= 3));
+        continue;
+      }
+      const bool is_for_training =
+          (field.tag == proto::node::output && outputs++ > 0) ||
+          (field.tag == proto::node::attribute &&
+           proto::find_bytes(field.payload, proto::attribute::name) == "training_mode");
+      if (!(is_norm && is_for_training)) result += field.whole;
+    }
+    return result;
+  }
+
+  nn::Network result_;
+  std::map<std::string, nn::Tensor, std::less<>> floats_;
+  std::map<std::string, int> readers_;
+  std::set<std::string> outputs_;
+};
+
+}  // namespace
+
+nn::Network rewrite_for_training(const nn::Network& network) {
+  const Rewriter rewriter(network);
+  if (rewriter.result().graph_fields == network.graph_fields) return network;
+  return nn::parse_network(nn::write_network(rewriter.result()));
+}
+
+}  // namespace backplane::train

@@ -1,0 +1,73 @@
+#include "train/optimizer.hpp"
+
+#include <cfloat>
+
+namespace backplane::train {
+namespace {
+
+void require_size(double value, const char* name) {
+  if (!(value >= 0 && value <= FLT_MAX)) {
+    fail(BP_INVALID_ARGUMENT, "the ", name, " must be finite, and not negative");
+  }
+}
+
+void require_share(double value, const char* name) {
+  if (!(value >= 0 && value < 1)) {
+    fail(BP_INVALID_ARGUMENT, "the ", name, " must be at least 0 and below 1");
+  }
+}
+
+double or_default(double value, double fallback) { return value == 0 ? fallback : value; }
+
+}  // namespace
+
+void check_rate(double rate) { require_size(rate, "learning rate"); }
+
+UpdateRule::UpdateRule(const bp_trainer_options& options) {
+  check_rate(options.rate);
+  require_size(options.weight_decay, "weight decay");
+  require_size(options.epsilon, "optimizer's epsilon");
+  require_share(options.momentum, "momentum");
+  require_share(options.beta2, "optimizer's beta2");
+  switch (options.optimizer) {
+    case BP_OPTIMIZER_SGD:
+      op_ = BP_OP_SGD_STEP;
+      name_ = "sgd";
+      state_names_ = {"momentum_buffer"};
+      first_rate_ = or_default(options.rate, 0.01);
+      settings_ = {{BP_ATTR_MOMENTUM, options.momentum}};
+      break;
+    case BP_OPTIMIZER_ADAMW:
+      op_ = BP_OP_ADAMW_STEP;
+      name_ = "adamw";
+      state_names_ = {"exp_avg", "exp_avg_sq"};
+      first_rate_ = or_default(options.rate, 0.001);
+      settings_ = {{BP_ATTR_BETA1, or_default(options.momentum, 0.9)},
+                   {BP_ATTR_BETA2, or_default(options.beta2, 0.999)},
+                   {BP_ATTR_EPSILON, or_default(options.epsilon, 1e-8)}};
+      break;
+    case BP_OPTIMIZER_ADADELTA:
+      op_ = BP_OP_ADADELTA_STEP;
+      name_ = "adadelta";
+      state_names_ = {"square_avg", "acc_delta"};
+      first_rate_ = or_default(options.rate, 1);
+      settings_ = {{BP_ATTR_RHO, or_default(options.momentum, 0.9)},
+                   {BP_ATTR_EPSILON, or_default(options.epsilon, 1e-6)}};
+      break;
+    default: fail(BP_INVALID_ARGUMENT, "there is no optimizer number ", options.optimizer);
+  }
+  settings_.emplace_back(BP_ATTR_WEIGHT_DECAY, options.weight_decay);
+}
+
+void UpdateRule::add_update(Graph& graph, Value weight, Value gradient, Values state, Value rate,
+                            Value step) const {
+  std::vector<Value> inputs{weight, gradient};
+  inputs.insert(inputs.end(), state.begin(), state.end());
+  inputs.push_back(rate);
+  if (op_ == BP_OP_ADAMW_STEP) inputs.push_back(step);
+  const Value updated = graph.add(op_, inputs, settings_);
+  graph.update(weight, updated);
+  for (std::uint32_t i = 0; i < state.size(); ++i) graph.update(state[i], updated.sibling(i + 1));
+}
+
+}  // namespace backplane::train

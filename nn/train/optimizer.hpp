@@ -1,0 +1,35 @@
+#pragma once
+
+#include <backplane/train/trainer.h>
+
+#include <backplane/host/graph.hpp>
+#include <vector>
+
+namespace backplane::train {
+
+/// An optimizer's settings, checked and with the defaults filled in.
+class UpdateRule {
+ public:
+  explicit UpdateRule(const bp_trainer_options& options);
+
+  /// As checkpoints spell it.
+  const char* name() const { return name_; }
+  /// The tensors that it keeps for each weight. All start as zeros.
+  const std::vector<const char*>& state_names() const { return state_names_; }
+  double first_rate() const { return first_rate_; }
+
+  /// Adds the outputs that replace the weight and its state, all of which are inputs.
+  void add_update(Graph& graph, Value weight, Value gradient, Values state, Value rate,
+                  Value step) const;
+
+ private:
+  bp_op op_ = 0;
+  const char* name_ = nullptr;
+  std::vector<const char*> state_names_;
+  std::vector<Setting> settings_;
+  double first_rate_ = 0;
+};
+
+void check_rate(double rate);
+
+}  // namespace backplane::train

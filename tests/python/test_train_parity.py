@@ -1,0 +1,82 @@
+"""Training against PyTorch, and its files against ONNX Runtime and safetensors."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+safetensors = pytest.importorskip("safetensors.torch")
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "nn" / "train"))
+import parity  # noqa: E402
+from parity import Run  # noqa: E402
+
+BUILD = Path(os.environ.get("BACKPLANE_BUILD", "build")).resolve()
+
+
+@pytest.mark.parametrize("name", parity.CHECKS)
+def test_each_device_matches_pytorch(name):
+    for device in parity.usable_devices(BUILD):
+        assert parity.check(name, BUILD, device) <= 1, device
+
+
+def assert_onnx_runtime_agrees(run, net):
+    path = run.directory / "trained.onnx"
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    for count in (1, 5):
+        x = run.batches[0][0][:count]
+        (found,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+        torch.testing.assert_close(torch.from_numpy(found), net.eval()(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", parity.NETWORKS)
+def test_pytorch_loads_the_checkpoint_and_onnx_runtime_runs_the_export(name, tmp_path):
+    run = Run.make(tmp_path, name, "adamw", 2).train(BUILD, "cpu")
+    tensors = safetensors.load_file(tmp_path / "trained.safetensors")
+    run.net.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("optimizer/")})
+    assert_onnx_runtime_agrees(run, run.net)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("digits", {"dynamo": False}),
+        ("resnet", {"dynamo": False, "do_constant_folding": False}),
+        (
+            "resnet",
+            {
+                "dynamo": False,
+                "do_constant_folding": False,
+                "training": torch.onnx.TrainingMode.TRAINING,
+            },
+        ),
+        ("transformer", {"dynamo": False}),
+        ("transformer", {"dynamo": True}),
+    ],
+)
+def test_a_fresh_model_from_pytorch_trains_as_it_would_there(name, options, tmp_path):
+    run = Run.make(tmp_path, name, "momentum", 4)
+    model = tmp_path / "fresh.onnx"
+    example = (run.batches[0][0],)
+    net = run.reference(torch.float32).eval()
+    axes = {"x": {0: "batch"}}
+    torch.onnx.export(net, example, model, input_names=["x"], dynamic_axes=axes, **options)
+    assert run.train(BUILD, "cpu", model).history_error() <= 1
+    assert_onnx_runtime_agrees(run, run.trained()[0].float())
+
+
+def test_a_float16_model_keeps_its_type_and_learns(tmp_path):
+    run = Run.make(tmp_path, "transformer", "adamw", 6)
+    run.batches = [run.batches[0]] * 6
+    model = tmp_path / "half.onnx"
+    torch.onnx.export(run.net.half(), (run.batches[0][0],), model, dynamo=False)
+    run.train(BUILD, "cpu", model)
+    assert run.read("loss.5") < 0.7 * run.read("loss.0")
+    trained = onnx.load(tmp_path / "trained.onnx")
+    assert {t.data_type for t in trained.graph.initializer} == {onnx.TensorProto.FLOAT16}
