@@ -46,8 +46,9 @@ bp_status bp_plan_get_scratch(bp_plan plan, uint64_t* bytes) {
   return guarded([&] { required(bytes, "bytes") = enter<Plan>(plan)->scratch_bytes(); });
 }
 
-bp_status bp_plan_run(bp_plan plan, const bp_binding* inputs, uint32_t input_count,
-                      const bp_binding* outputs, uint32_t output_count, bp_ticket* ticket) {
+[[gnu::flatten]] bp_status bp_plan_run(bp_plan plan, const bp_binding* inputs, uint32_t input_count,
+                                       const bp_binding* outputs, uint32_t output_count,
+                                       bp_ticket* ticket) {
   return guarded([&] {
     const bp_ticket given =
         enter<Plan>(plan)->run(required_array(inputs, input_count, "inputs"),

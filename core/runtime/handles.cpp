@@ -3,7 +3,6 @@
 #include <backplane/abi/error.hpp>
 
 #include "runtime/runtime.hpp"
-#include "runtime/services.hpp"
 
 namespace backplane::core {
 
@@ -27,16 +26,6 @@ void refuse_handle(bp_handle handle, Kind kind, std::uint64_t word) {
   }
   if ((word & Slot::revoked) != 0) fail(BP_SHUT_DOWN, "this ", name, "'s runtime was shut down");
   fail(BP_IN_USE, "too many calls are in progress on this ", name);
-}
-
-Pin Pin::enter(bp_handle handle, Kind kind, std::uint64_t refused) {
-  Services::refuse_inside_log();
-  for (;;) {
-    if (!gate::is_open()) gate::await_admission();
-    Pin pin(handle, kind, refused);
-    // Whoever closes the gate looks for pins afterwards, so one of the two sees the other.
-    if (gate::is_open() || gate::admits()) return pin;
-  }
 }
 
 bp_handle publish(Kind kind, std::shared_ptr<Object> object) {

@@ -29,7 +29,14 @@ class Pin {
   }
 
   /// For a call's first handle: passes the gate.
-  static Pin enter(bp_handle handle, Kind kind, std::uint64_t refused = Slot::flag_mask);
+  static Pin enter(bp_handle handle, Kind kind, std::uint64_t refused = Slot::flag_mask) {
+    for (;;) {
+      if (!gate::is_open()) gate::await_admission();
+      Pin pin(handle, kind, refused);
+      // Whoever closes the gate looks for pins afterwards, so one of the two sees the other.
+      if (gate::is_open() || gate::admits()) return pin;
+    }
+  }
 
   Object& object() const { return *slot_->object; }
   /// The caller now has to unpin the slot.

@@ -56,7 +56,7 @@ void at_exit() {
 }
 
 void before_fork() {
-  ++gate::state;
+  gate::state += gate::one_fork;
   const Clock::time_point deadline = Clock::now() + fork_patience;
   while (!calls_are_over(deadline)) {
   }
@@ -65,7 +65,7 @@ void before_fork() {
 
 void in_parent() {
   slots::unlock();
-  --gate::state;
+  gate::state -= gate::one_fork;
 }
 
 void disown(const Runtime* runtime) {
@@ -83,6 +83,7 @@ void in_child() {
   busy = 0;
   slots::unlock();
   gate::state &= gate::exiting | gate::exited;
+  if (gate::Logging::is_on_this_thread()) gate::state += gate::one_log_callback;
 }
 
 [[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, in_parent, in_child); }

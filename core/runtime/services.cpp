@@ -8,6 +8,7 @@
 
 #include "platform/cores.hpp"
 #include "platform/fork_generation.hpp"
+#include "runtime/gate.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace backplane::core {
@@ -15,8 +16,6 @@ namespace {
 
 constexpr std::uint32_t most_threads = 1024;
 constexpr const char* level_names[] = {"", "error", "warning", "info", "debug"};
-
-thread_local bool inside_log = false;
 
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);
@@ -80,12 +79,12 @@ Services::Services(const Options& options)
 Services::~Services() = default;
 
 void Services::log(bp_log_level level, const char* text) const noexcept {
-  if (level < BP_LOG_ERROR || level > BP_LOG_DEBUG || text == nullptr || inside_log) return;
+  if (level < BP_LOG_ERROR || level > BP_LOG_DEBUG || text == nullptr) return;
+  if (gate::Logging::is_on_this_thread()) return;
   ++logging_;
   if (logs(level)) {
-    inside_log = true;
+    const gate::Logging logging;
     capture_status([&] { log_(log_user_, level, text); }, [](const char*) {});
-    inside_log = false;
   }
   --logging_;
 }
@@ -94,13 +93,9 @@ void Services::close() noexcept {
   pool_->close();
   log_level_ = 0;
   // In a forked child the count may include threads that no longer exist.
-  while (logging_ != 0 && !inside_log && generation_ == fork_generation()) {
+  while (logging_ != 0 && !gate::Logging::is_on_this_thread() && generation_ == fork_generation()) {
     std::this_thread::yield();
   }
-}
-
-void Services::refuse_inside_log() {
-  if (inside_log) fail(BP_IN_USE, "a log callback must not call Backplane");
 }
 
 }  // namespace backplane::core

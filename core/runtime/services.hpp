@@ -37,9 +37,6 @@ class Services {
   /// Ends the pool's threads, and stops calling the host's log callback.
   void close() noexcept;
 
-  /// Throws if this thread is inside a log callback, where waiting for a lock could never end.
-  static void refuse_inside_log();
-
  private:
   bp_log_callback log_;
   void* log_user_;
