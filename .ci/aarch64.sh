@@ -6,8 +6,7 @@ set -euo pipefail
 build=$PWD/build-aarch64
 libraries=$build/libraries
 
-packages=(ccache g++-aarch64-linux-gnu qemu-user)
-dpkg -s "${packages[@]}" &>/dev/null || apt-get install -y -qq "${packages[@]}"
+tools/install-packages.sh ccache g++-aarch64-linux-gnu qemu-user
 
 # Unpacked into the build directory, so that the system gets no second architecture.
 if [[ ! -d $libraries ]]; then

@@ -8,8 +8,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset "${!BACKPLANE_@}" LD_LIBRARY_PATH
 
-packages=(ccache dpkg-dev file git pkgconf)
-dpkg -s "${packages[@]}" &>/dev/null || apt-get install -y -qq "${packages[@]}"
+tools/install-packages.sh ccache dpkg-dev file git pkgconf
 
 step() { echo "== install: $*"; }
 fail() { echo "FAILED: $*" >&2; exit 1; }

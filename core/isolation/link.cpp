@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "platform/beacon.hpp"
+#include "isolation/polling.hpp"
 #include "platform/cores.hpp"
 #include "platform/fork_generation.hpp"
 #include "runtime/services.hpp"
@@ -76,7 +76,7 @@ std::uint64_t Link::call(const Request& request, Duration extra) {
   mailbox.request = request;
   mailbox.asked = sequence;
   if (mailbox.worker_sleeps != 0) wake_sleepers(mailbox.asked);
-  if (!spin_until([&] { return mailbox.answered != sequence - 1; }, std::min(spin_, deadline_))) {
+  if (!poll_until([&] { return mailbox.answered != sequence - 1; }, std::min(spin_, deadline_))) {
     sleep_until_answered(mailbox, sequence, extra);
   }
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "isolation/dispatcher.hpp"
-#include "platform/beacon.hpp"
+#include "isolation/polling.hpp"
 #include "platform/child_process.hpp"
 #include "platform/shared_memory.hpp"
 #include "platform/supervisor.hpp"
@@ -42,7 +42,7 @@ class Worker {
   }
 
   void await_call(Mailbox& mailbox, std::uint32_t sequence) const {
-    if (spin_until([&] { return mailbox.asked == sequence; }, spin_.load())) return;
+    if (poll_until([&] { return mailbox.asked == sequence; }, spin_.load())) return;
     mailbox.worker_sleeps = 1;
     for (std::uint32_t seen = 0; (seen = mailbox.asked) != sequence;) {
       sleep_on(mailbox.asked, seen, 1h);

@@ -22,7 +22,7 @@ foreach(name fragile_old fragile_new)
 endforeach()
 
 backplane_add_test(isolation_test
-  SOURCES fault_test.cpp gpu_test.cpp process_test.cpp transparency_test.cpp workers.cpp
-  LIBRARIES Backplane::core
-  NEEDS backplane_helper ${backplane_plugins} backplane_fragile backplane_fragile_gpu
+  SOURCES fault_test.cpp gpu_test.cpp process_test.cpp session_test.cpp transparency_test.cpp workers.cpp
+  LIBRARIES Backplane::nn
+  NEEDS backplane_helper backplane_cli ${backplane_plugins} backplane_fragile backplane_fragile_gpu
         backplane_fragile_old backplane_fragile_new)
