@@ -1,0 +1,141 @@
+#include "check/reference/kernels.hpp"
+
+namespace backplane::reference {
+namespace {
+
+using Line = std::vector<Number>;
+
+Line read_line(const Tensor& x, const Shape& at, std::size_t axis) {
+  Line line;
+  for (std::int64_t i = 0; i < x.shape()[axis]; ++i) line.push_back(x.at(with(at, axis, i)));
+  return line;
+}
+
+void write_line(Tensor& y, const Shape& at, std::size_t axis, const Line& line) {
+  std::int64_t i = 0;
+  for (const Number& number : line) y.at(with(at, axis, i++)) = number;
+}
+
+Number largest_of(const Line& line) {
+  Number largest = line[0];
+  for (const Number& x : line) largest = maximum(largest, x);
+  return largest;
+}
+
+Line softmax_of(Line line, bool logarithm) {
+  // Any shift gives the same result, so the error of this one does not count.
+  const Number shift = Number::real(line[0].format, largest_of(line).value);
+  Sum sum(shift.format);
+  for (Number& x : line) {
+    x = x - shift;
+    sum.add(exponential(x));
+  }
+  const Number total = sum.total();
+  for (Number& x : line) {
+    x = logarithm ? x - approximately(std::log, total) : exponential(x) / total;
+  }
+  return line;
+}
+
+Number mean_of(const Line& line, bool of_squares) {
+  Sum sum(line[0].format);
+  for (const Number& x : line) sum.add(of_squares ? x * x : x);
+  return sum.total() / Number::real(line[0].format, static_cast<double>(line.size()));
+}
+
+/// Gives the new parameter and states. `in` has one element of each of the node's inputs.
+Line step(NodeView node, const Line& in) {
+  const Number &p = in[0], &g = in[1];
+  const auto attribute = [&](bp_attr key) { return constant(p, node.real(key)); };
+  const Number one = constant(p, 1), decay = attribute(BP_ATTR_WEIGHT_DECAY);
+
+  if (node.op() == BP_OP_SGD_STEP) {
+    const Number velocity = attribute(BP_ATTR_MOMENTUM) * in[2] + g + decay * p;
+    return {p - in[3] * velocity, velocity};
+  }
+  const Number &rate = in[4], epsilon = attribute(BP_ATTR_EPSILON);
+  if (node.op() == BP_OP_ADAMW_STEP) {
+    const Number beta1 = attribute(BP_ATTR_BETA1), beta2 = attribute(BP_ATTR_BETA2);
+    const Number m = beta1 * in[2] + (one - beta1) * g;
+    const Number v = beta2 * in[3] + (one - beta2) * g * g;
+    const Number mean = m / (one - power(beta1, in[5]));
+    const Number deviation = square_root(v / (one - power(beta2, in[5])));
+    return {p * (one - rate * decay) - rate * mean / (deviation + epsilon), m, v};
+  }
+  const Number rho = attribute(BP_ATTR_RHO), decayed = g + decay * p;
+  const Number v = rho * in[2] + (one - rho) * decayed * decayed;
+  const Number d = decayed * square_root(in[3] + epsilon) / square_root(v + epsilon);
+  return {p - rate * d, v, rho * in[3] + (one - rho) * d * d};
+}
+
+}  // namespace
+
+void softmax(const Call& call) {
+  const std::size_t axis = call.axis();
+  const bool logarithm = call.node.op() == BP_OP_LOG_SOFTMAX;
+  for (const Shape& at : Indices(with(call[0].shape(), axis, 1))) {
+    write_line(call.result(), at, axis, softmax_of(read_line(call[0], at, axis), logarithm));
+  }
+}
+
+void norm(const Call& call) {
+  const std::size_t axis = call[0].type.rank() - 1;
+  for (const Shape& at : Indices(with(call[0].shape(), axis, 1))) {
+    Line line = read_line(call[0], at, axis);
+    if (call.node.op() == BP_OP_LAYER_NORM) {
+      const Number mean = mean_of(line, false);
+      for (Number& x : line) x = x - mean;
+    }
+    const Number epsilon = constant(line[0], call.node.real(BP_ATTR_EPSILON));
+    const Number deviation = square_root(mean_of(line, true) + epsilon);
+    for (std::size_t i = 0; i < line.size(); ++i) {
+      line[i] = line[i] / deviation;
+      if (call.inputs.size() > 1) line[i] = line[i] * call[1].numbers[i];
+      if (call.inputs.size() > 2) line[i] = line[i] + call[2].numbers[i];
+    }
+    write_line(call.result(), at, axis, line);
+  }
+}
+
+void attention(const Call& call) {
+  const Tensor &q = call[0], &k = call[1], &v = call[2];
+  const Number scale = constant(q[0], call.node.real(BP_ATTR_SCALE));
+  const std::int64_t keys = k.shape()[2], depth = q.shape()[3], width = v.shape()[3];
+  for (const Shape& at : Indices(with(q.shape(), 3, 1))) {
+    const std::int64_t seen = call.node.flag(BP_ATTR_CAUSAL) ? std::min(at[2] + 1, keys) : keys;
+    const Number* query = &q.at(at);
+    const Number* key = &k.at(with(at, 2, 0));
+    const Number* value = &v.at(with(at, 2, 0));
+
+    Line scores;
+    for (std::int64_t j = 0; j < seen; ++j) {
+      Sum dot(q.format);
+      for (std::int64_t d = 0; d < depth; ++d) dot.add(query[d], key[j * depth + d]);
+      scores.push_back(dot.total() * scale);
+      if (call.inputs.size() > 3) scores.back() = scores.back() + call[3].at(with(at, 3, j));
+    }
+    if (largest_of(scores).value == -infinity) continue;
+
+    const Line weights = softmax_of(scores, false);
+    for (std::int64_t e = 0; e < width; ++e) {
+      Sum sum(q.format);
+      std::int64_t j = 0;
+      for (const Number& weight : weights) sum.add(weight, value[j++ * width + e]);
+      call.result().at(with(at, 3, e)) = sum.total();
+    }
+  }
+}
+
+void optimizer_step(const Call& call) {
+  const Format* wide = format_of(call[0].type.element == BP_F64 ? BP_F64 : BP_F32);
+  for (const Shape& at : Indices(call[0].shape())) {
+    Line in;
+    for (const Tensor* input : call.inputs) in.push_back(convert(input->at(at), wide));
+    const Line out = step(call.node, in);
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      call.outputs[i].at(at) = convert(out[i], call.outputs[i].format);
+    }
+  }
+}
+
+}  // namespace backplane::reference

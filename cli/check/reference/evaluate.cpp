@@ -1,0 +1,104 @@
+#include "check/reference/evaluate.hpp"
+
+#include "check/reference/kernels.hpp"
+
+namespace backplane::reference {
+namespace {
+
+void dispatch(const Call& call) {
+  const bp_op op = call.node.op();
+  switch (op) {
+    case BP_OP_CAST: return cast(call);
+    case BP_OP_SELECT: return select(call);
+    case BP_OP_FILL: return fill(call);
+    case BP_OP_IOTA: return iota(call);
+    case BP_OP_RANDOM: return random(call);
+    case BP_OP_RESHAPE: return reshape(call);
+    case BP_OP_TRANSPOSE: return transpose(call);
+    case BP_OP_BROADCAST: return broadcast(call);
+    case BP_OP_SLICE: return slice(call);
+    case BP_OP_CONCAT: return concatenate(call);
+    case BP_OP_PAD: return pad(call);
+    case BP_OP_GATHER: return gather(call);
+    case BP_OP_GATHER_ELEMENTS: return gather_elements(call);
+    case BP_OP_SCATTER_ELEMENTS: return scatter_elements(call);
+    case BP_OP_REDUCE_SUM:
+    case BP_OP_REDUCE_MEAN:
+    case BP_OP_REDUCE_PROD:
+    case BP_OP_REDUCE_MAX:
+    case BP_OP_REDUCE_MIN: return reduce(call);
+    case BP_OP_CUMSUM: return cumsum(call);
+    case BP_OP_TOP_K: return top_k(call);
+    case BP_OP_MATMUL: return matmul(call);
+    case BP_OP_CONV:
+    case BP_OP_CONV_INPUT_GRAD:
+    case BP_OP_CONV_WEIGHT_GRAD: return convolution(call);
+    case BP_OP_MAX_POOL:
+    case BP_OP_MAX_POOL_INDEX:
+    case BP_OP_MAX_POOL_GRAD: return max_pool(call);
+    case BP_OP_AVG_POOL:
+    case BP_OP_AVG_POOL_GRAD: return avg_pool(call);
+    case BP_OP_SOFTMAX:
+    case BP_OP_LOG_SOFTMAX: return softmax(call);
+    case BP_OP_LAYER_NORM:
+    case BP_OP_RMS_NORM: return norm(call);
+    case BP_OP_ATTENTION: return attention(call);
+    case BP_OP_SGD_STEP:
+    case BP_OP_ADAMW_STEP:
+    case BP_OP_ADADELTA_STEP: return optimizer_step(call);
+    default: return call.inputs.size() == 1 ? unary(call) : binary(call);
+  }
+}
+
+/// Wraps integers to their width. A float that is too large for its format may reach the next node
+/// as an infinity or, in a fusion, as it is, so nothing that follows from it can be judged.
+void store(Tensor& tensor, bool is_last) {
+  for (Number& number : tensor.numbers) {
+    if (number.is_integer()) {
+      number.whole = wrap(number.whole, tensor.type.element);
+    } else if (!is_last && std::isfinite(number.value) &&
+               std::abs(number.value) + number.error > tensor.format->largest) {
+      number.error = infinity;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<NodeView> live_nodes(GraphView graph) {
+  std::vector<bool> needed(graph.tensor_count());
+  for (std::uint32_t i = 0; i < graph.output_count(); ++i) needed[graph.output(i).tensor] = true;
+  std::vector<NodeView> nodes;
+  for (std::uint32_t i = graph.node_count(); i-- > 0;) {
+    const NodeView node = graph.node(i);
+    if (std::ranges::none_of(node.outputs(), [&](std::uint32_t id) { return bool(needed[id]); })) {
+      continue;
+    }
+    for (const std::uint32_t id : node.inputs()) needed[id] = true;
+    nodes.push_back(node);
+  }
+  return {nodes.rbegin(), nodes.rend()};
+}
+
+std::vector<Tensor> evaluate(GraphView graph, Span<const Tensor> inputs,
+                             Span<const Tensor> constants, bp_precision precision) {
+  std::vector<Tensor> tensors(graph.tensor_count());
+  for (std::size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs()[i]] = inputs[i];
+  for (std::size_t i = 0; i < constants.size(); ++i) tensors[graph.constants()[i]] = constants[i];
+
+  const std::vector<NodeView> nodes = live_nodes(graph);
+  for (const NodeView& node : nodes) {
+    std::vector<const Tensor*> operands;
+    for (const std::uint32_t id : node.inputs()) operands.push_back(&tensors[id]);
+    // A node's outputs have consecutive ids.
+    const Span<Tensor> results(&tensors[node.outputs()[0]], node.outputs().size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = Tensor(node.output_type(i), precision);
+    }
+    dispatch({node, operands, results});
+    for (Tensor& result : results) store(result, &node == &nodes.back());
+  }
+  return tensors;
+}
+
+}  // namespace backplane::reference
