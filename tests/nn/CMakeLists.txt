@@ -1,3 +1,19 @@
+function(add_picky_plugin name traits)
+  backplane_add_plugin(${name} VERSION 1.0.0 FAMILY picky PRIORITY 1 SOURCES picky_plugin.cpp
+                       OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/picky)
+  target_compile_definitions(backplane_${name} PRIVATE PICKY_TRAITS=${traits})
+  target_compile_options(backplane_${name} PRIVATE -O0)
+  target_link_libraries(backplane_${name} PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+add_picky_plugin(picky_host BP_TRAIT_HOST_MEMORY)
+add_picky_plugin(picky_remote 0)
+
+backplane_add_test(nn_test
+  SOURCES fuzz_test.cpp onnx_builder.cpp onnx_fuzzer.cpp passes_test.cpp reader_test.cpp
+  LIBRARIES Backplane::nn backplane_nn_internal NEEDS backplane_cpu_generic)
+backplane_add_test(session_test LABELS lifetime SOURCES onnx_builder.cpp session_test.cpp
+  LIBRARIES Backplane::nn NEEDS backplane_cpu_generic backplane_picky_host backplane_picky_remote)
 backplane_add_test(onnx_test SOURCES models_test.cpp onnx_suite_test.cpp
   LIBRARIES Backplane::nn backplane_commands NEEDS ${backplane_plugins})
 add_subdirectory(train)
