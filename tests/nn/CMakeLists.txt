@@ -17,3 +17,8 @@ backplane_add_test(session_test LABELS lifetime SOURCES onnx_builder.cpp session
 backplane_add_test(onnx_test SOURCES models_test.cpp onnx_suite_test.cpp
   LIBRARIES Backplane::nn backplane_commands NEEDS ${backplane_plugins})
 add_subdirectory(train)
+
+if(BACKPLANE_SANITIZE MATCHES "fuzzer-no-link")
+  add_executable(onnx_fuzzer onnx_fuzzer.cpp)
+  target_link_libraries(onnx_fuzzer PRIVATE backplane_nn_internal -fsanitize=fuzzer)
+endif()

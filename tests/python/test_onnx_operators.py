@@ -52,7 +52,9 @@ class Draw:
         return name
 
     def weight(self, values, dtype=None):
-        self.weights.append(numpy_helper.from_array(np.asarray(values, dtype), f"w{len(self.weights)}"))
+        self.weights.append(
+            numpy_helper.from_array(np.asarray(values, dtype), f"w{len(self.weights)}")
+        )
         return self.weights[-1].name
 
     def since(self, opset, **attributes):
@@ -69,7 +71,9 @@ class Draw:
         self.outputs += [(name, self.nodes[-1]) for name in names]
 
     def model(self):
-        inputs = [helper.make_tensor_value_info(name, 1, x.shape) for name, x in self.inputs.items()]
+        inputs = [
+            helper.make_tensor_value_info(name, 1, x.shape) for name, x in self.inputs.items()
+        ]
         outputs = [helper.make_empty_tensor_value_info(name) for name, _ in self.outputs]
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
         opsets = [helper.make_opsetid("", self.opset)]
@@ -149,7 +153,13 @@ def pads(d):
     shape = d.between(3, 5, d.between(1, 3))
     mode = d.one_of("constant", "edge", "reflect", *["wrap"] * (d.opset >= 19))
     amounts = {"pads": d.between(-1 if mode == "constant" else 0, 2, 2 * len(shape))}
-    d.node("Pad", d.input(*shape), mode=mode, lists=(11, amounts), **({"value": 2.5} if d.opset < 11 else {}))
+    d.node(
+        "Pad",
+        d.input(*shape),
+        mode=mode,
+        lists=(11, amounts),
+        **({"value": 2.5} if d.opset < 11 else {}),
+    )
 
 
 def rearrangements(d):
@@ -162,7 +172,9 @@ def rearrangements(d):
     axis = d.axis(rank)
     cut = d.between(0, shape[axis])
     d.node("Split", x, outputs=2, axis=axis, lists=(13, {"split": [cut, shape[axis] - cut]}))
-    d.node("DepthToSpace", d.input(2, 8, 2, 3), blocksize=2, **d.since(11, mode=d.one_of("DCR", "CRD")))
+    d.node(
+        "DepthToSpace", d.input(2, 8, 2, 3), blocksize=2, **d.since(11, mode=d.one_of("DCR", "CRD"))
+    )
     if d.opset >= 11:
         d.node("Clip", x, d.one_of("", d.weight(-0.5, "f4")), d.weight(0.25, "f4"))
     else:
@@ -179,32 +191,52 @@ def indexing(d):
     d.node("GatherND", d.input(*shape), d.weight(tuples), batch_dims=batches)
     if d.opset >= 18 and batches == 0:
         updates = d.input(3, *shape[len(indexed) :])
-        d.node("ScatterND", d.input(*shape), d.weight(tuples), updates, reduction=d.one_of("add", "mul", "max"))
+        d.node(
+            "ScatterND",
+            d.input(*shape),
+            d.weight(tuples),
+            updates,
+            reduction=d.one_of("add", "mul", "max"),
+        )
 
 
 def einsums(d):
     if d.opset < 12:
         return
     extents = dict(zip("abcde", d.between(2, 4, 5), strict=True))
-    terms = ["".join(d.random.permutation(list(extents))[: d.between(1, 3)]) for _ in range(d.between(1, 3))]
+    terms = [
+        "".join(d.random.permutation(list(extents))[: d.between(1, 3)])
+        for _ in range(d.between(1, 3))
+    ]
     kept = [label for label in d.random.permutation(sorted(set("".join(terms)))) if d.between(0, 1)]
     batch = d.one_of([], [2])
     dots = "..." * len(batch)
     equation = ",".join(dots + term for term in terms) + d.one_of("", f" -> {dots}{''.join(kept)}")
-    d.node("Einsum", *(d.input(*batch, *map(extents.get, term)) for term in terms), equation=equation)
+    d.node(
+        "Einsum", *(d.input(*batch, *map(extents.get, term)) for term in terms), equation=equation
+    )
 
 
 def normalizations(d):
     shape = [2, 4, *d.between(2, 4, d.between(1, 3))]
     x = d.input(*shape)
     scale, bias, mean = (d.weight(d.floats(4)) for _ in range(3))
-    d.node("BatchNormalization", x, scale, bias, mean, d.weight(d.floats(4) ** 2 + 0.1), epsilon=0.01)
+    d.node(
+        "BatchNormalization", x, scale, bias, mean, d.weight(d.floats(4) ** 2 + 0.1), epsilon=0.01
+    )
     d.node("InstanceNormalization", x, scale, bias)
     d.node("LRN", d.input(2, 6, 3, 3), size=d.one_of(1, 3, 5), alpha=0.1, beta=0.6)
     if d.opset >= 17:
         axis = d.between(1, len(shape) - 1)
         scale, bias = (d.weight(d.floats(*shape[axis:])) for _ in range(2))
-        d.node("LayerNormalization", x, scale, *[bias] * d.between(0, 1), axis=axis, outputs=d.one_of(1, 3))
+        d.node(
+            "LayerNormalization",
+            x,
+            scale,
+            *[bias] * d.between(0, 1),
+            axis=axis,
+            outputs=d.one_of(1, 3),
+        )
 
 
 def resizes(d):
@@ -219,14 +251,27 @@ def resizes(d):
     target = d.one_of([scales], [nothing, d.weight([1, 2, *d.between(2, 13, 2)])])
     mode = d.one_of("nearest", "linear", "cubic")
     attributes = {
-        "coordinate_transformation_mode": d.one_of("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
+        "coordinate_transformation_mode": d.one_of(
+            "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
+        ),
         "nearest_mode": d.one_of("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
         "exclude_outside": d.between(0, mode == "cubic"),
     }
     d.node("Resize", x, nothing, *target, mode=mode, **attributes)
 
 
-FAMILIES = [convolutions, pools, reductions, slices, pads, rearrangements, indexing, einsums, normalizations, resizes]
+FAMILIES = [
+    convolutions,
+    pools,
+    reductions,
+    slices,
+    pads,
+    rearrangements,
+    indexing,
+    einsums,
+    normalizations,
+    resizes,
+]
 
 
 @pytest.mark.parametrize("opset", OPSETS)
