@@ -12,6 +12,10 @@ nanobind_add_module(backplane_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN b
   native/module.cpp
   native/session.cpp
   native/trainer.cpp)
+# nanobind's own sources are not held to this project's warnings.
+get_target_property(nanobind_library backplane_python LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(backplane_python PRIVATE Backplane::nn)
 
 # The package as a wheel lays it out, for use from the build tree with PYTHONPATH=build/python.

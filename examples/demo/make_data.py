@@ -1,6 +1,6 @@
 """Makes the demo's files from Fashion-MNIST. Needs torch, onnx, onnxscript and Pillow.
 
-    python make_data.py [/usr/share/datasets/fashion-mnist]
+python make_data.py [/usr/share/datasets/fashion-mnist]
 """
 
 import gzip

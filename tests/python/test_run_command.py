@@ -22,7 +22,9 @@ def as_read(path, dtype, shape):
     graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "same", [x], [y])
     model = path.with_name("same.onnx")
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), model)
-    subprocess.run([COMMAND, "run", model, "--input", path, "--output-dir", path.parent], check=True)
+    subprocess.run(
+        [COMMAND, "run", model, "--input", path, "--output-dir", path.parent], check=True
+    )
     return np.load(path.with_name("output_0.npy"))
 
 

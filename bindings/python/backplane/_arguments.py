@@ -36,7 +36,12 @@ def dense(value: Any, dtype: str | None) -> Any:
     """
     if isinstance(value, np.ndarray | np.generic):
         flags = value.flags
-        if isinstance(value, np.ndarray) and flags.c_contiguous and flags.aligned and value.dtype.isnative:
+        if (
+            isinstance(value, np.ndarray)
+            and flags.c_contiguous
+            and flags.aligned
+            and value.dtype.isnative
+        ):
             return value
         return np.array(value, value.dtype.newbyteorder("="), order="C")
     if hasattr(value, "__dlpack__"):

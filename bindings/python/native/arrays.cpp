@@ -21,10 +21,10 @@ nb::dlpack::dtype dtype_of(bp_element element) {
 }
 
 bp_element element_from(nb::dlpack::dtype dtype, const std::string& title) {
-  std::string known;
   for (bp_element element = BP_F32; element <= BP_BOOL; ++element) {
     if (dtype == dtype_of(element)) return element;
   }
+  std::string known;
   for (bp_element element = BP_F32; element <= BP_BOOL; ++element) {
     known += concat(known.empty() ? "" : ", ", element_name(element));
   }

@@ -15,8 +15,10 @@ nb::list describe(const std::vector<Port>& ports) {
     for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
       if ((*port.shape)[axis] >= 0) {
         shape.append((*port.shape)[axis]);
+      } else if (port.symbols[axis].empty()) {
+        shape.append(nb::none());
       } else {
-        shape.append(port.symbols[axis].empty() ? nb::none() : to_text(port.symbols[axis]));
+        shape.append(to_text(port.symbols[axis]));
       }
     }
     described.append(nb::make_tuple(to_text(port.name), element_name(port.element),

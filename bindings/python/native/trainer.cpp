@@ -23,7 +23,8 @@ class PythonTrainer : public Trainer {
     const Feed feed(pairs);
     const ReleasedGil released;
     std::vector<Buffer> borrowed;
-    return (this->*member)(feed.arguments(device_, stream_.get(), borrowed));
+    const Trainer& trainer = *this;
+    return (trainer.*member)(feed.arguments(device_, stream_.get(), borrowed));
   }
 
  private:

@@ -37,7 +37,11 @@ def test_onnx_runtimes_calls_give_onnx_runtimes_answers():
     ours = backplane.Session(models.CLASSIFIER)
     for ports in ("get_inputs", "get_outputs"):
         expected, found = (getattr(session, ports)()[0] for session in (theirs, ours))
-        assert (found.name, found.type, found.shape) == (expected.name, expected.type, expected.shape)
+        assert (found.name, found.type, found.shape) == (
+            expected.name,
+            expected.type,
+            expected.shape,
+        )
     options = ort.RunOptions()
     call = {"output_names": ["scores"], "input_feed": {"image": models.pictures()[0][:3]}}
     assert_allclose(ours.run(**call, run_options=options)[0], theirs.run(**call)[0], atol=1e-4)
