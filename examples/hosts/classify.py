@@ -2,9 +2,8 @@
 
 import sys
 
-import numpy as np
-
 import backplane
+import numpy as np
 
 # A record is a label and then 28 x 28 pixels.
 pixels = np.fromfile(f"{sys.argv[1]}/test.bin", np.uint8, count=28 * 28, offset=1)

@@ -175,7 +175,9 @@ class Trainer:
         values: Mapping[str, ArrayLike],
     ) -> None:
         known = set(names)
-        arrays = {name: np.require(value, np.float32, "CAW") for name, value in values.items()}
+        arrays = {
+            name: np.require(value, np.float32, ["C", "A", "W"]) for name, value in values.items()
+        }
         for name, array in arrays.items():
             if name not in known:
                 kind = "trainable weight" if name in self._shapes else "weight"

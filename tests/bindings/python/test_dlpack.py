@@ -1,8 +1,7 @@
+import backplane
 import numpy as np
 import onnx_models as models
 import pytest
-
-import backplane
 
 torch = pytest.importorskip("torch")
 

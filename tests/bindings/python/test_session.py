@@ -6,12 +6,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import backplane
 import numpy as np
 import onnx_models as models
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-import backplane
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 

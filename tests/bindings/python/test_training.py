@@ -1,9 +1,8 @@
+import backplane
 import numpy as np
 import onnx_models as models
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-import backplane
 
 RANDOM = np.random.default_rng(0)
 WEIGHT = RANDOM.standard_normal((4, 3), np.float32)
