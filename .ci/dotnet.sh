@@ -24,6 +24,6 @@ cp -r tests/bindings/dotnet "$scratch/tests"
 cp -r examples/hosts/dotnet "$scratch/example"
 cd "$scratch"
 dotnet build tests "${options[@]}" --output built
-built/Tests "$@"
+dotnet built/Tests.dll "$@"
 dotnet publish example "${options[@]}" --output published
-published/Classify "$root/examples/demo" | grep '^class 9 on '
+dotnet published/Classify.dll "$root/examples/demo" | grep '^class 9 on '

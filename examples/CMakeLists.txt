@@ -1,2 +1,3 @@
+add_subdirectory(demo)
 add_subdirectory(hosts)
 add_subdirectory(mpi_train)

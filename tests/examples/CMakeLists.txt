@@ -6,3 +6,6 @@ foreach(host classify_c classify_cpp)
     PASS_REGULAR_EXPRESSION "^class 9 on ")
 endforeach()
 
+add_test(NAME Demo.JudgesClassifiesLearnsAndShutsDown COMMAND backplane_demo ${data})
+set_tests_properties(Demo.JudgesClassifiesLearnsAndShutsDown PROPERTIES PASS_REGULAR_EXPRESSION
+  "cpu_generic +accepted.*Ankle boot .right.*epoch 5[^\n]*accuracy [789].*drain queues.*late call")

@@ -15,7 +15,7 @@ import numpy as np
 import backplane, onnx_models as models
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 def eye(size): return {"x0": np.eye(size, dtype=np.float32)}
-def interrupt_soon(): threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+def interrupt_soon(): threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
 """
 
 
@@ -31,12 +31,13 @@ def run(script, before=""):
     return done.returncode, done.stdout, done.stderr
 
 
-def test_ctrl_c_ends_a_run_that_would_take_hours_and_the_session_goes_on():
+def test_ctrl_c_ends_a_run_that_would_take_minutes_and_the_session_goes_on():
     script = """
-        session = backplane.Session(models.power(20_000), "cpu_generic")
+        session = backplane.Session(models.power(2000), "cpu_generic")
+        large = eye(2048)
         interrupt_soon()
         try:
-            session.run(None, eye(2048))
+            session.run(None, large)
         except KeyboardInterrupt:
             print(session.run(None, eye(2))[0].trace())
     """

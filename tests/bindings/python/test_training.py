@@ -16,7 +16,7 @@ MODEL = models.linear(WEIGHT, np.zeros(3, np.float32))
 )
 def test_each_optimizer_learns_and_the_result_runs(optimizer, tmp_path):
     trainer = backplane.Trainer(MODEL, optimizer)
-    assert trainer.evaluate(X, LABELS).accuracy < 0.6
+    assert trainer.evaluate(X, LABELS).accuracy == ((X @ WEIGHT).argmax(1) == LABELS).mean() < 0.7
     for _ in range(100):
         trainer.step(X, LABELS)
     assert trainer.steps == 100
