@@ -12,6 +12,10 @@ using Vec = float __attribute__((vector_size(32)));
 
 inline Vec splat(float value) { return _mm256_set1_ps(value); }
 inline Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+// Spelled out, since GCC's own choice among the three forms ends with a sum in memory.
+inline void accumulate(Vec& sum, Vec a, Vec b) {
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+}
 inline Vec at_least(Vec x, Vec low) { return _mm256_max_ps(low, x); }
 inline Vec at_most(Vec x, Vec high) { return _mm256_min_ps(high, x); }
 inline Vec square_root(Vec x) { return _mm256_sqrt_ps(x); }

@@ -14,6 +14,7 @@ inline __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1U << c
 
 inline Vec splat(float value) { return _mm512_set1_ps(value); }
 inline Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline void accumulate(Vec& sum, Vec a, Vec b) { sum = multiply_add(a, b, sum); }
 // The forms without a mask make GCC 12 warn of an uninitialized value in its own header.
 inline Vec at_least(Vec x, Vec low) { return _mm512_maskz_max_ps(first_lanes(lanes), low, x); }
 inline Vec at_most(Vec x, Vec high) { return _mm512_maskz_min_ps(first_lanes(lanes), high, x); }
@@ -24,6 +25,20 @@ inline Vec load_first(const float* source, int count) {
 }
 inline void store_first(float* target, Vec value, int count) {
   _mm512_mask_storeu_ps(target, first_lanes(count), value);
+}
+
+// Not every CPU with AVX-512 has bfloat16. In assembly, the two instructions need no compiler flag,
+// which would make them a requirement of the whole plugin.
+#define BP_VECTOR_HAS_PAIRS
+
+inline bool cpu_has_pairs() { return __builtin_cpu_supports("avx512bf16"); }
+inline void accumulate_pairs(Vec& sum, Vec a, Vec b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+}
+inline void store_narrowed(void* target, Vec x) {
+  __m256i halves;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x));
+  _mm256_storeu_si256(static_cast<__m256i*>(target), halves);
 }
 
 }  // namespace backplane::cpu

@@ -50,9 +50,10 @@ function(backplane_add_cpu_plugin name)
   target_include_directories(backplane_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(backplane_${name} PRIVATE backplane_cpu_common)
   target_compile_options(backplane_${name} PRIVATE
-    ${arg_OPTIONS} -ffp-contract=fast -fno-math-errno -fno-trapping-math)
+    -ffp-contract=fast -fno-math-errno -fno-trapping-math)
   if(NOT BACKPLANE_SANITIZE)
     target_compile_options(backplane_${name} PRIVATE
       -O2 -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
   endif()
+  target_compile_options(backplane_${name} PRIVATE ${arg_OPTIONS})
 endfunction()

@@ -20,6 +20,7 @@ using Vec = float __attribute__((vector_size(16)));
 
 inline Vec splat(float value) { return Vec{value, value, value, value}; }
 inline Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+inline void accumulate(Vec& sum, Vec a, Vec b) { sum += a * b; }
 
 #if defined(__SSE2__)
 inline Vec at_least(Vec x, Vec low) { return _mm_max_ps(low, x); }

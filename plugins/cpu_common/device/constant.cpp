@@ -19,7 +19,7 @@ std::shared_ptr<Memory> Constant::allocate(std::uint64_t bytes) const {
 std::shared_ptr<Memory> Constant::find_or_unpack() const {
   if (dense_) return dense_;
   const Form& form = *std::find_if(forms_.begin(), forms_.end(),
-                                   [](const Form& other) { return other.kept != nullptr; });
+                                   [](const Form& other) { return other.kept && !other.packing.in_pairs; });
   std::shared_ptr<Memory> dense = allocate(type_.bytes());
   resources_.parallel_for(form.packing.parts(), [&](Index part) {
     form.packing.unpack(dense->data(), form.kept->data(), part);
@@ -47,7 +47,7 @@ std::shared_ptr<Memory> Constant::packed(const Packing& packing) {
                           [&](Index part) { packing.pack(memory->data(), dense->data(), part); });
   const bool is_whole = packing.takes_each_once(type_.count());
   forms_.push_back({packing, memory, is_whole ? memory : nullptr});
-  if (is_whole && !dense_is_read_) dense_.reset();
+  if (is_whole && !packing.in_pairs && !dense_is_read_) dense_.reset();
   return memory;
 }
 

@@ -95,6 +95,17 @@ struct Block {
 using Multiply = void (*)(const Block& block);
 
 void multiply_floats(const Block& block);
+/// From this `a_step` on, blocks are fastest if they are no deeper than `deepest_far`.
+inline constexpr Index far_step = 64;
+inline constexpr Index deepest_far = 128;
+
+/// For one column, with `a_step` and `b_step` both 1. Nothing is read past the end of `b`.
+void multiply_by_column(const Block& block);
+
+/// Multiplies in bfloat16 and sums in float32; null if the CPU cannot. `a_step` is 1, and `b` holds
+/// rows 2 k and 2 k + 1 as a pair of bfloat16 in the place of the float of row k.
+Multiply find_multiply_pairs();
+inline constexpr Index deepest_pairs = 1024;
 
 // Convolutions that are not one product.
 

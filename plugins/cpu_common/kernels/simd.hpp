@@ -3,8 +3,15 @@
 //   Vec, lanes            a vector of floats, with the compiler's operators
 //   tile_vectors          the vectors in a row of a product's tile
 //   splat, multiply_add, square_root
+//   accumulate            sum += a b, in the inner loop of a product
 //   at_least, at_most     x within a bound; x itself if either is NaN
 //   load_first, store_first   the first 1 to `lanes` lanes, touching no other memory
+//
+// One that defines BP_VECTOR_HAS_PAIRS can also multiply bfloat16, two to a lane:
+//
+//   cpu_has_pairs         whether this CPU can
+//   accumulate_pairs      sum += both products
+//   store_narrowed        writes a vector as `lanes` bfloat16
 #pragma once
 
 #include <cstring>

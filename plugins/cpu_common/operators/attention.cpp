@@ -32,6 +32,9 @@ class FusedAttention {
         parts_(threads == 1 || heads_ % threads == 0
                    ? 1
                    : std::min(divide_up(4 * threads, heads_), divide_up(y.shape[2], band))),
+        // A decoder's one or two queries are done in less time than packing would take.
+        reads_in_place_(y.shape[2] <= 2 && y.shape[3] % vector_lanes == 0 &&
+                        a_.q.strides[3] == 1 && a_.k.strides[3] == 1 && a_.v.strides[3] == 1),
         packed_keys_(workspace_.add<float>(a_.k.shape[3] * round_up(keys_, panel_width))),
         packed_values_(workspace_.add<float>(keys_ * round_up(y.shape[3], panel_width))),
         scores_(workspace_.add<float>(band * pitch_)) {}
@@ -43,6 +46,10 @@ class FusedAttention {
   void operator()(const Frame& frame, Index item) const {
     const Index head = item / parts_;
     const Range queries = share(y_.shape[2], parts_, item % parts_);
+    if (reads_in_place_) {
+      for (Index i = queries.begin; i < queries.end; ++i) attend_band(frame, head, {i, i + 1});
+      return;
+    }
     pack(packed_keys_.in(frame), row(frame, a_.k, head, 0), {a_.k.strides[3], a_.k.strides[2]},
          a_.k.shape[3], keys_);
     pack(packed_values_.in(frame), row(frame, a_.v, head, 0), {a_.v.strides[2], a_.v.strides[3]},
@@ -57,6 +64,27 @@ class FusedAttention {
     return frame.at<float>(view, head / y_.shape[1] * view.strides[0] +
                                      head % y_.shape[1] * view.strides[1] +
                                      position * view.strides[2]);
+  }
+
+  void score_in_place(const float* query, const float* first_key, Index keys, float* scores) const {
+    Index key_rows[band], positions[band];
+    for (Index i = 0; i < band; ++i) {
+      key_rows[i] = i * a_.k.strides[2];
+      positions[i] = i;
+    }
+    const Run run{0, a_.q.shape[3]};
+    Block block;
+    block.columns = 1;
+    block.a_rows = key_rows;
+    block.runs = {&run, 1};
+    block.b = query;
+    block.c_rows = positions;
+    for (Index first = 0; first < keys; first += band) {
+      block.rows = std::min(band, keys - first);
+      block.a = first_key + first * a_.k.strides[2];
+      block.c = scores + first;
+      multiply_by_column(block);
+    }
   }
 
   void attend_band(const Frame& frame, Index head, Range queries) const {
@@ -75,15 +103,19 @@ class FusedAttention {
     block.runs = {&run, 1};
     block.b_step = panel_width;
 
-    block.columns = round_up(keys, vector_lanes);
-    block.a = row(frame, a_.q, head, queries.begin);
-    block.a_rows = q_rows;
-    block.a_step = a_.q.strides[3];
-    block.b = packed_keys_.in(frame);
-    block.b_panel = run.length * panel_width;
-    block.c = scores;
-    block.c_rows = score_rows;
-    multiply_floats(block);
+    if (reads_in_place_) {
+      score_in_place(row(frame, a_.q, head, queries.begin), row(frame, a_.k, head, 0), keys, scores);
+    } else {
+      block.columns = round_up(keys, vector_lanes);
+      block.a = row(frame, a_.q, head, queries.begin);
+      block.a_rows = q_rows;
+      block.a_step = a_.q.strides[3];
+      block.b = packed_keys_.in(frame);
+      block.b_panel = run.length * panel_width;
+      block.c = scores;
+      block.c_rows = score_rows;
+      multiply_floats(block);
+    }
 
     const float* mask = a_.mask ? row(frame, a_.mask, head, queries.begin) : nullptr;
     for (Index i = 0; i < queries.size(); ++i) {
@@ -99,6 +131,11 @@ class FusedAttention {
     block.a_step = 1;
     block.b = packed_values_.in(frame);
     block.b_panel = keys_ * panel_width;
+    if (reads_in_place_) {
+      block.b = row(frame, a_.v, head, 0);
+      block.b_step = a_.v.strides[2];
+      block.b_panel = panel_width;
+    }
     block.c = row(frame, y_, head, queries.begin);
     block.c_rows = y_rows;
     multiply_floats(block);
@@ -107,6 +144,7 @@ class FusedAttention {
   Attention a_;
   View y_;
   Index heads_, keys_, pitch_, parts_;
+  bool reads_in_place_;
   Workspace workspace_;
   Workspace::Array<float> packed_keys_, packed_values_, scores_;
 };

@@ -6,14 +6,77 @@ namespace backplane::cpu {
 namespace {
 
 /// The longest sum that a tile takes at once. Its rows of `a` then fit the first-level cache.
-constexpr Index deepest_block = 512;
+Index knob(const char* n, Index d) { auto p = getenv(n); return p ? atol(p) : d; } //KNOB
+const Index deepest_block = knob("KC", 512);
 /// The elements of `b` in a block. It shares the second-level cache with the next one.
-constexpr Index block_elements = 32768;
-constexpr Index tallest_block = 40 * Index{tile_rows};
+const Index block_elements = knob("BE", 32768);
+const Index tallest_block = knob("MC", 240);
 /// The fewest multiplications that are worth handing to another thread.
 constexpr Index least_work = 1 << 17;
 
-/// How one product of the batch is cut into blocks. The depth is cut by its length alone, so that
+/// With no more rows than this, packing `b` in every run costs more than it saves.
+constexpr Index few_rows = 3 * Index{tile_rows};
+
+/// A product's right side as a kernel reads it.
+struct RightSide {
+  Multiply multiply;
+  View view;
+  Axes batch;
+  Index step;
+  Index panel;
+  Index deepest;  ///< The depth of a block that suits it.
+  Index rows_per_step = 1;
+};
+
+RightSide packed_right_side(Schedule& schedule, const Product& product) {
+  const bool is_contiguous = product.a_depth.run_stride() == 1;
+  const bool may_narrow = schedule.precision() == BP_PRECISION_BF16 && is_contiguous &&
+                          product.b.element == BP_F32 && schedule.is_constant(product.b);
+  const Multiply narrow = may_narrow ? find_multiply_pairs() : nullptr;
+  Packing packing{product.b.element_size(), product.b.offset,        {},
+                  product.b_depth,          product.columns,         product.b_column_stride,
+                  narrow != nullptr};
+  // A matrix that is broadcast over the batch is packed once.
+  const Shape &extents = product.b_batch.extents(), &strides = product.b_batch.strides();
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (strides[i] != 0) packing.batch.append(extents[i], strides[i]);
+  }
+  RightSide b{find_multiply(product.b.element),
+              schedule.pack(product.b, packing),
+              {},
+              panel_width,
+              packing.panel_size(),
+              product.a_depth.run_stride() >= far_step ? deepest_far : deepest_block};
+  Index stride = packing.batch.count() * packing.matrix_size();
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (strides[i] != 0) stride /= extents[i];
+    b.batch.append(extents[i], strides[i] != 0 ? stride : 0);
+  }
+  if (narrow != nullptr) {
+    b.multiply = narrow;
+    b.deepest = deepest_pairs;
+    b.rows_per_step = 2;
+  }
+  return b;
+}
+
+RightSide right_side(Schedule& schedule, const Product& product) {
+  const Axes& depth = product.b_depth;
+  if (product.b.element == BP_F32 && depth.run_length() == depth.count()) {
+    if (product.columns == 1 && depth.run_stride() == 1 && product.a_depth.run_stride() == 1) {
+      return {multiply_by_column, product.b, product.b_batch, 1, 0, 16 * deepest_block};
+    }
+    if (product.b_column_stride == 1 && product.columns % vector_lanes == 0 &&
+        product.a_rows.count() <= few_rows && !schedule.is_constant(product.b)) {
+      // Few rows of `b` at a time, since each is a stream of its own for the hardware to follow.
+      const Index deepest = product.columns <= 128 ? deepest_block : 16;
+      return {multiply_floats, product.b, product.b_batch, depth.run_stride(), panel_width, deepest};
+    }
+  }
+  return packed_right_side(schedule, product);
+}
+
+/// How one product of the batch is cut into blocks. The depth is cut by the shapes alone, so that
 /// results do not depend on the number of threads.
 struct Blocking {
   Index depth;
@@ -25,11 +88,13 @@ Index even_part(Index count, Index most, Index multiple) {
   return round_up(divide_up(count, divide_up(count, most)), multiple);
 }
 
-Blocking choose_blocking(Index batch, Index rows, Index depth, Index columns, Index threads) {
+Blocking choose_blocking(const Product& product, const RightSide& b, Index threads) {
+  const Index batch = product.c_batch.count(), rows = product.a_rows.count();
+  const Index depth = product.a_depth.count(), columns = product.columns;
   Blocking size{};
-  size.depth = even_part(depth, deepest_block, 4);
-  const Index widest = std::max<Index>(block_elements / size.depth / panel_width, 1) * panel_width;
-  size.columns = even_part(columns, widest, panel_width);
+  size.depth = even_part(depth, b.deepest, 4);
+  const Index panels = block_elements * b.rows_per_step / size.depth / panel_width;
+  size.columns = even_part(columns, std::max<Index>(panels, 1) * panel_width, panel_width);
   size.rows = even_part(rows, tallest_block, tile_rows);
   while (threads > 1 && size.rows * size.columns * depth > 2 * least_work) {
     const Index blocks = batch * divide_up(rows, size.rows) * divide_up(columns, size.columns);
@@ -45,30 +110,19 @@ Blocking choose_blocking(Index batch, Index rows, Index depth, Index columns, In
   return size;
 }
 
-/// A product's right side as the kernel reads it.
-struct Panels {
-  View view;
-  Axes batch;
-  Index step;
-  Index panel;
-};
-
-Panels pack_right_side(Schedule& schedule, const Product& product) {
-  // A matrix that is broadcast over the batch is packed once.
-  const Axes& batch = product.b_batch;
-  Packing packing{product.b.element_size(), product.b.offset, {},
-                  product.b_depth,          product.columns,  product.b_column_stride};
-  for (std::size_t i = 0; i < batch.extents().size(); ++i) {
-    if (batch.strides()[i] != 0) packing.batch.append(batch.extents()[i], batch.strides()[i]);
-  }
-  Panels panels{schedule.pack(product.b, packing), {}, panel_width, packing.panel_size()};
-  Index stride = packing.batch.count() * packing.matrix_size();
-  for (std::size_t i = 0; i < batch.extents().size(); ++i) {
-    const bool is_shared = batch.strides()[i] == 0;
-    if (!is_shared) stride /= batch.extents()[i];
-    panels.batch.append(batch.extents()[i], is_shared ? 0 : stride);
-  }
-  return panels;
+/// A row times a matrix whose columns are contiguous is, transposed, a matrix times a column.
+void turn_if_better(const Schedule& schedule, Product& p) {
+  const bool suits = p.c.element == BP_F32 && p.a_rows.count() == 1 && p.columns > 1 &&
+                     p.a_depth == Axes(p.a_depth.count(), 1) && p.b_depth == p.a_depth &&
+                     !schedule.is_constant(p.b) && !(p.epilogue.bias && p.epilogue.residual);
+  // Each element has a bias of its own then, which can stand in for a residual.
+  if (!suits || (p.epilogue.bias && p.c_batch.count() > 1)) return;
+  if (p.epilogue.bias) std::swap(p.epilogue.bias, p.epilogue.residual);
+  std::swap(p.a, p.b);
+  std::swap(p.a_batch, p.b_batch);
+  p.a_rows = {p.columns, p.b_column_stride};
+  p.c_rows = {p.columns, 1};
+  p.columns = 1;
 }
 
 /// The body of a product's step. An item is a run of blocks of the result.
@@ -76,12 +130,10 @@ class BlockedProduct {
  public:
   BlockedProduct(Schedule& schedule, const Product& product)
       : p_(product),
-        b_(pack_right_side(schedule, product)),
-        multiply_(find_multiply(product.c.element)),
+        b_(right_side(schedule, product)),
         rows_(product.a_rows.count()),
         depth_(product.a_depth.count()),
-        size_(choose_blocking(product.c_batch.count(), rows_, depth_, product.columns,
-                              schedule.threads())),
+        size_(choose_blocking(product, b_, schedule.threads())),
         row_blocks_(divide_up(rows_, size_.rows)),
         column_blocks_(divide_up(product.columns, size_.columns)),
         blocks_(product.c_batch.count() * row_blocks_ * column_blocks_),
@@ -109,7 +161,7 @@ class BlockedProduct {
   }
   const std::byte* panels_of(const Frame& frame, Index index, Index k) const {
     return frame.at(b_.view, b_.batch.offset(matrix_of(index)) +
-                                 columns_of(index).begin / panel_width * b_.panel + k * b_.step);
+                                 columns_of(index).begin / panel_width * b_.panel + k / b_.rows_per_step * b_.step);
   }
 
   Span<const Run> list_runs(Range depth, Run* runs) const {
@@ -151,15 +203,15 @@ class BlockedProduct {
         block.next_b = index + 1 < blocks_ ? panels_of(frame, index + 1, 0) : nullptr;
         block.activation = p_.epilogue.activation;
       }
-      multiply_(block);
+      if (b_.step != panel_width) block.next_b = nullptr;
+      b_.multiply(block);
       block.addend = block.c;
       block.bias = nullptr;
     }
   }
 
   Product p_;
-  Panels b_;
-  Multiply multiply_;
+  RightSide b_;
   Index rows_, depth_;
   Blocking size_;
   Index row_blocks_, column_blocks_, blocks_, grain_;
@@ -210,6 +262,7 @@ void multiply_matrices(Schedule& schedule, const View& a, const View& b, const V
   product.c_rows = c.axes(batch, columns);
   product.columns = c.shape[columns];
   product.epilogue = epilogue;
+  turn_if_better(schedule, product);
   add_product(schedule, "matrix product", product);
 }
 

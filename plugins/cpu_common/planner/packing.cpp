@@ -1,5 +1,6 @@
 #include "planner/packing.hpp"
 
+#include <backplane/abi/float16.hpp>
 #include <cstring>
 #include <vector>
 
@@ -21,12 +22,12 @@ Cut cut_of(const Packing& packing) {
   constexpr Index elements = 32768;
   const Index depth = packing.depth.count(), panels = packing.panels();
   const bool by_rows = packing.column_stride == 1;
-  const Index height = std::min(depth, by_rows ? 128 : 8192 + Index{1024});
+  const Index height = std::min(depth, by_rows ? Index{32} : Index{8192});
   const Index width = std::clamp<Index>(elements / (height * panel_width), 1, panels);
   return {height, width, divide_up(depth, height), divide_up(panels, width)};
 }
 
-/// Calls visit(packed, source, rows, columns) on each piece of a part, with offsets in bytes.
+/// Calls visit(panel, source, rows, columns) on each piece of a part, with offsets in bytes.
 template <class Visit>
 void for_pieces(const Packing& packing, Index part, Visit visit) {
   const Cut cut = cut_of(packing);
@@ -40,19 +41,24 @@ void for_pieces(const Packing& packing, Index part, Visit visit) {
     const Index packed = (matrix * packing.panels() + panel) * packing.panel_size();
     for (Index k = depth.begin; k < depth.end;) {
       const Index rows = std::min(depth.end - k, run - k % run);
-      visit((packed + k * panel_width) * packing.element_size,
+      visit(packed * packing.element_size,
             (source + packing.depth.offset(k) + columns.begin * packing.column_stride) *
                 packing.element_size,
-            rows, columns.size());
+            Range{k, k + rows}, columns.size());
       k += rows;
     }
   }
 }
 
+/// Writes one row into its half of a row of pairs.
+void pack_half(BFloat16* pairs, const float* row, Index stride, Index width) {
+  for (Index j = 0; j < panel_width; ++j) pairs[2 * j] = BFloat16(j < width ? row[j * stride] : 0);
+}
+
 }  // namespace
 
 Index Packing::panels() const { return divide_up(columns, panel_width); }
-Index Packing::panel_size() const { return depth.count() * panel_width; }
+Index Packing::panel_size() const { return divide_up(depth.count(), in_pairs ? 2 : 1) * panel_width; }
 
 Index Packing::parts() const {
   const Cut cut = cut_of(*this);
@@ -76,17 +82,29 @@ bool Packing::takes_each_once(Index count) const {
 }
 
 void Packing::pack(std::byte* packed, const std::byte* source, Index part) const {
-  for_pieces(*this, part, [&](Index to, Index from, Index rows, Index width) {
-    if (width < panel_width) std::memset(packed + to, 0, rows * panel_width * element_size);
-    copy_matrix(packed + to, {panel_width, 1}, source + from, {depth.run_stride(), column_stride},
-                rows, width, element_size);
+  const Steps steps{depth.run_stride(), column_stride};
+  const Index row_bytes = panel_width * element_size;
+  for_pieces(*this, part, [&](Index panel, Index from, Range rows, Index width) {
+    if (!in_pairs) {
+      std::byte* target = packed + panel + rows.begin * row_bytes;
+      if (width < panel_width) std::memset(target, 0, rows.size() * row_bytes);
+      return copy_matrix(target, {panel_width, 1}, source + from, steps, rows.size(), width,
+                         element_size);
+    }
+    const auto* row = reinterpret_cast<const float*>(source + from);
+    for (Index k = rows.begin; k < rows.end; ++k) {
+      auto* pairs = reinterpret_cast<BFloat16*>(packed + panel + k / 2 * row_bytes);
+      pack_half(pairs + k % 2, row + (k - rows.begin) * steps.row, steps.column, width);
+      if (k % 2 == 0 && k + 1 == depth.count()) pack_half(pairs + 1, nullptr, 0, 0);
+    }
   });
 }
 
 void Packing::unpack(std::byte* source, const std::byte* packed, Index part) const {
-  for_pieces(*this, part, [&](Index from, Index to, Index rows, Index width) {
-    copy_matrix(source + to, {depth.run_stride(), column_stride}, packed + from, {panel_width, 1},
-                rows, width, element_size);
+  for_pieces(*this, part, [&](Index panel, Index to, Range rows, Index width) {
+    copy_matrix(source + to, {depth.run_stride(), column_stride},
+                packed + panel + rows.begin * panel_width * element_size, {panel_width, 1},
+                rows.size(), width, element_size);
   });
 }
 

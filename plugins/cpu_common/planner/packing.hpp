@@ -13,6 +13,8 @@ struct Packing {
   Axes depth;
   Index columns = 0;
   Index column_stride = 0;
+  /// Whether float32 becomes bfloat16, with two rows in one. This cannot be unpacked.
+  bool in_pairs = false;
 
   bool operator==(const Packing& other) const = default;
 

@@ -104,14 +104,14 @@ void CpuTest::SetUp() {
   try {
     device = open(3);
   } catch (const Error& error) {
-    if (GetParam() == std::string_view("cpu_generic") || error.status() != BP_NO_DEVICE) throw;
+    if (!std::string_view(GetParam()).starts_with("cpu_avx") || error.status() != BP_NO_DEVICE) throw;
     GTEST_SKIP() << error.what();
   }
 }
 
 Device CpuTest::open(std::uint32_t threads, const DeviceOptions& options) {
   runtimes_.emplace_back(RuntimeOptions{
-      .plugin_paths = {build_path("lib/backplane")}, .threads = threads, .skip_trials = true});
+      .plugin_paths = {build_path("lib/backplane"), build_path("tests/cpu_wide")}, .threads = threads, .skip_trials = true});
   return runtimes_.back().open(GetParam(), options);
 }
 
@@ -126,7 +126,7 @@ std::vector<std::string> CpuTest::expect_as_in_float64(const Build& build, doubl
   return fast.steps();
 }
 
-INSTANTIATE_TEST_SUITE_P(, CpuTest, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512"),
+INSTANTIATE_TEST_SUITE_P(, CpuTest, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cpu_wide"),
                          [](const auto& plugin) { return std::string(plugin.param); });
 
 }  // namespace backplane::testing

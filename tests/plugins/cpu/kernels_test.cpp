@@ -135,7 +135,7 @@ TEST_P(CpuTest, WinogradConvolutionsStayNearFloat64) {
 
 TEST_P(CpuTest, MatrixProductsOfEveryLayoutFollowTheDefinition) {
   const std::int64_t sizes[][3] = {{1, 1, 1},    {1, 700, 67},  {2, 33, 300}, {7, 5, 19},
-                                   {250, 9, 70}, {13, 1100, 1}, {67, 530, 83}};
+                                   {250, 9, 70}, {13, 1100, 1}, {67, 530, 83}, {1, 70, 272}, {5, 70, 272}, {70, 140, 208}};
   for (const auto& [rows, depth, columns] : sizes) {
     for (int variant = 0; variant < 8; ++variant) {
       const bool swap_a = (variant & 1) != 0, swap_b = (variant & 2) != 0;
@@ -157,6 +157,44 @@ TEST_P(CpuTest, MatrixProductsOfEveryLayoutFollowTheDefinition) {
           << rows << " x " << depth << " x " << columns << ", variant " << variant;
     }
   }
+}
+
+TEST_P(CpuTest, ProductsWithAVectorTakeTheirEpilogue) {
+  expect_as_in_float64([](Case& test) {
+    const Value row = test.input({1, 45}), matrix = test.input({23, 45});
+    test.output(relu(matmul(row, matrix, false, true) + test.constant({23})));
+    test.output(tanh(matmul(matrix, row, false, true) + test.constant({1}) + test.input({23, 1})));
+    test.output(matmul(test.input({3, 1, 45}), test.input({3, 23, 45}), false, true) +
+                test.constant({23}));
+  });
+}
+
+TEST_P(CpuTest, Bfloat16ProductsRoundTheirFactorsAndNothingElse) {
+  // These factors are exact in bfloat16, and their sums in float32, but for `nudge`.
+  const auto run = [this](bp_precision precision, double nudge) {
+    Case test(device, BP_F32, precision);
+    const auto coarse = [nudge](const Shape& shape) {
+      Numbers values = noise(product(shape), static_cast<std::uint32_t>(shape[0]));
+      for (double& value : values) value = std::round(value * 16) * (1 + nudge);
+      return values;
+    };
+    const auto input = [&](const Shape& shape) { return test.input(shape, coarse(shape)); };
+    const auto weights = [&](const Shape& shape) { return test.constant(shape, coarse(shape)); };
+    test.output(matmul(input({13, 1101}), weights({1101, 83})));
+    test.output(matmul(input({1, 64}), weights({200, 64}), false, true));
+    test.output(conv(input({2, 3, 9, 8}), weights({20, 3, 3, 3}), {{BP_ATTR_PADS, 1}}));
+    return test.run();
+  };
+  const std::vector<Numbers> exact = run(BP_PRECISION_F32, 0);
+  EXPECT_TRUE(run(BP_PRECISION_BF16, 0) == exact);
+  EXPECT_FALSE(run(BP_PRECISION_F32, 0x1p-12) == exact);
+
+  const std::string_view plugin = GetParam();
+  bool has_bfloat16 = plugin == "cpu_wide";
+#if defined(__x86_64__)
+  if (plugin == "cpu_avx512") has_bfloat16 = __builtin_cpu_supports("avx512bf16");
+#endif
+  EXPECT_EQ(run(BP_PRECISION_BF16, 0x1p-12) == exact, has_bfloat16);
 }
 
 TEST_P(CpuTest, AttentionMatchesItsParts) {
