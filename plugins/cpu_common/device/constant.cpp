@@ -18,8 +18,9 @@ std::shared_ptr<Memory> Constant::allocate(std::uint64_t bytes) const {
 
 std::shared_ptr<Memory> Constant::find_or_unpack() const {
   if (dense_) return dense_;
-  const Form& form = *std::find_if(forms_.begin(), forms_.end(),
-                                   [](const Form& other) { return other.kept && !other.packing.in_pairs; });
+  const Form& form = *std::find_if(forms_.begin(), forms_.end(), [](const Form& other) {
+    return other.kept && !other.packing.in_pairs;
+  });
   std::shared_ptr<Memory> dense = allocate(type_.bytes());
   resources_.parallel_for(form.packing.parts(), [&](Index part) {
     form.packing.unpack(dense->data(), form.kept->data(), part);

@@ -51,8 +51,8 @@ BP_INLINE inline void sum_tile(Vec (&sums)[rows][vectors], const Block& block, c
       for_tile<1, vectors>([&](int, int v) BP_INLINE {
         weights[v] = load(b + v / tile_vectors * b_panel + v % tile_vectors * lanes);
       });
-      for_tile<rows, vectors>(
-          [&](int i, int v) BP_INLINE { add(sums[i][v], splat(a[i][at]), weights[v]); });
+      for_tile<rows, vectors>([&](int i, int v)
+                                  BP_INLINE { add(sums[i][v], splat(a[i][at]), weights[v]); });
       at += a_step;
       b += b_step;
       // Keeps one index for all rows. Left alone, compilers make more pointers than registers.

@@ -33,8 +33,8 @@ class FusedAttention {
                    ? 1
                    : std::min(divide_up(4 * threads, heads_), divide_up(y.shape[2], band))),
         // A decoder's one or two queries are done in less time than packing would take.
-        reads_in_place_(y.shape[2] <= 2 && y.shape[3] % vector_lanes == 0 &&
-                        a_.q.strides[3] == 1 && a_.k.strides[3] == 1 && a_.v.strides[3] == 1),
+        reads_in_place_(y.shape[2] <= 2 && y.shape[3] % vector_lanes == 0 && a_.q.strides[3] == 1 &&
+                        a_.k.strides[3] == 1 && a_.v.strides[3] == 1),
         packed_keys_(workspace_.add<float>(a_.k.shape[3] * round_up(keys_, panel_width))),
         packed_values_(workspace_.add<float>(keys_ * round_up(y.shape[3], panel_width))),
         scores_(workspace_.add<float>(band * pitch_)) {}
@@ -104,7 +104,8 @@ class FusedAttention {
     block.b_step = panel_width;
 
     if (reads_in_place_) {
-      score_in_place(row(frame, a_.q, head, queries.begin), row(frame, a_.k, head, 0), keys, scores);
+      score_in_place(row(frame, a_.q, head, queries.begin), row(frame, a_.k, head, 0), keys,
+                     scores);
     } else {
       block.columns = round_up(keys, vector_lanes);
       block.a = row(frame, a_.q, head, queries.begin);

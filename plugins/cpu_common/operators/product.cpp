@@ -6,11 +6,10 @@ namespace backplane::cpu {
 namespace {
 
 /// The longest sum that a tile takes at once. Its rows of `a` then fit the first-level cache.
-Index knob(const char* n, Index d) { auto p = getenv(n); return p ? atol(p) : d; } //KNOB
-const Index deepest_block = knob("KC", 512);
+constexpr Index deepest_block = 512;
 /// The elements of `b` in a block. It shares the second-level cache with the next one.
-const Index block_elements = knob("BE", 32768);
-const Index tallest_block = knob("MC", 240);
+constexpr Index block_elements = 32768;
+constexpr Index tallest_block = 40 * Index{tile_rows};
 /// The fewest multiplications that are worth handing to another thread.
 constexpr Index least_work = 1 << 17;
 
@@ -33,9 +32,8 @@ RightSide packed_right_side(Schedule& schedule, const Product& product) {
   const bool may_narrow = schedule.precision() == BP_PRECISION_BF16 && is_contiguous &&
                           product.b.element == BP_F32 && schedule.is_constant(product.b);
   const Multiply narrow = may_narrow ? find_multiply_pairs() : nullptr;
-  Packing packing{product.b.element_size(), product.b.offset,        {},
-                  product.b_depth,          product.columns,         product.b_column_stride,
-                  narrow != nullptr};
+  Packing packing{product.b.element_size(), product.b.offset, {}, product.b_depth, product.columns,
+                  product.b_column_stride,  narrow != nullptr};
   // A matrix that is broadcast over the batch is packed once.
   const Shape &extents = product.b_batch.extents(), &strides = product.b_batch.strides();
   for (std::size_t i = 0; i < extents.size(); ++i) {
@@ -70,7 +68,8 @@ RightSide right_side(Schedule& schedule, const Product& product) {
         product.a_rows.count() <= few_rows && !schedule.is_constant(product.b)) {
       // Few rows of `b` at a time, since each is a stream of its own for the hardware to follow.
       const Index deepest = product.columns <= 128 ? deepest_block : 16;
-      return {multiply_floats, product.b, product.b_batch, depth.run_stride(), panel_width, deepest};
+      return {multiply_floats,    product.b,   product.b_batch,
+              depth.run_stride(), panel_width, deepest};
     }
   }
   return packed_right_side(schedule, product);
@@ -161,7 +160,8 @@ class BlockedProduct {
   }
   const std::byte* panels_of(const Frame& frame, Index index, Index k) const {
     return frame.at(b_.view, b_.batch.offset(matrix_of(index)) +
-                                 columns_of(index).begin / panel_width * b_.panel + k / b_.rows_per_step * b_.step);
+                                 columns_of(index).begin / panel_width * b_.panel +
+                                 k / b_.rows_per_step * b_.step);
   }
 
   Span<const Run> list_runs(Range depth, Run* runs) const {

@@ -58,7 +58,9 @@ void pack_half(BFloat16* pairs, const float* row, Index stride, Index width) {
 }  // namespace
 
 Index Packing::panels() const { return divide_up(columns, panel_width); }
-Index Packing::panel_size() const { return divide_up(depth.count(), in_pairs ? 2 : 1) * panel_width; }
+Index Packing::panel_size() const {
+  return divide_up(depth.count(), in_pairs ? 2 : 1) * panel_width;
+}
 
 Index Packing::parts() const {
   const Cut cut = cut_of(*this);

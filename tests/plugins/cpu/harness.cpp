@@ -104,14 +104,18 @@ void CpuTest::SetUp() {
   try {
     device = open(3);
   } catch (const Error& error) {
-    if (!std::string_view(GetParam()).starts_with("cpu_avx") || error.status() != BP_NO_DEVICE) throw;
+    if (!std::string_view(GetParam()).starts_with("cpu_avx") || error.status() != BP_NO_DEVICE)
+      throw;
     GTEST_SKIP() << error.what();
   }
 }
 
 Device CpuTest::open(std::uint32_t threads, const DeviceOptions& options) {
-  runtimes_.emplace_back(RuntimeOptions{
-      .plugin_paths = {build_path("lib/backplane"), build_path("tests/cpu_wide")}, .threads = threads, .skip_trials = true});
+  const bool is_shipped = GetParam() != std::string_view("cpu_wide");
+  runtimes_.emplace_back(
+      RuntimeOptions{.plugin_paths = {build_path(is_shipped ? "lib/backplane" : "tests/cpu_wide")},
+                     .threads = threads,
+                     .skip_trials = true});
   return runtimes_.back().open(GetParam(), options);
 }
 
@@ -126,7 +130,18 @@ std::vector<std::string> CpuTest::expect_as_in_float64(const Build& build, doubl
   return fast.steps();
 }
 
-INSTANTIATE_TEST_SUITE_P(, CpuTest, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cpu_wide"),
+constexpr const char* plugins[] = {
+    "cpu_generic",
+#if defined(__x86_64__)
+    "cpu_avx2",
+    "cpu_avx512",
+#endif
+#if defined(BACKPLANE_HAS_CPU_WIDE)
+    "cpu_wide",
+#endif
+};
+
+INSTANTIATE_TEST_SUITE_P(, CpuTest, ::testing::ValuesIn(plugins),
                          [](const auto& plugin) { return std::string(plugin.param); });
 
 }  // namespace backplane::testing

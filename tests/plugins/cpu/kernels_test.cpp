@@ -134,8 +134,9 @@ TEST_P(CpuTest, WinogradConvolutionsStayNearFloat64) {
 }
 
 TEST_P(CpuTest, MatrixProductsOfEveryLayoutFollowTheDefinition) {
-  const std::int64_t sizes[][3] = {{1, 1, 1},    {1, 700, 67},  {2, 33, 300}, {7, 5, 19},
-                                   {250, 9, 70}, {13, 1100, 1}, {67, 530, 83}, {1, 70, 272}, {5, 70, 272}, {70, 140, 208}};
+  const std::int64_t sizes[][3] = {{1, 1, 1},    {1, 700, 67},  {2, 33, 300},  {7, 5, 19},
+                                   {250, 9, 70}, {13, 1100, 1}, {67, 530, 83}, {1, 70, 272},
+                                   {5, 70, 272}, {70, 140, 208}};
   for (const auto& [rows, depth, columns] : sizes) {
     for (int variant = 0; variant < 8; ++variant) {
       const bool swap_a = (variant & 1) != 0, swap_b = (variant & 2) != 0;
