@@ -121,6 +121,8 @@ class Reader {
     if (length > largest_header) damaged("it does not start as a safetensors file does");
     std::string text(length, '\0');
     read_at(sizeof length, text.data(), length);
+    // The parser would take a NUL for the end.
+    if (text.find('\0') != std::string::npos) damaged("its header is not text");
     data_start_ = sizeof length + length;
     unread_ = size_ - data_start_;
     return Json::parse(text, [this](int depth, Json::parse_event_t, Json&) {

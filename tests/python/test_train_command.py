@@ -8,6 +8,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def onnx_runtime_results(path, shape=(1, SIDE, SIDE), batch=270):
 
 
 def test_it_learns_and_onnx_runtime_gets_the_same_results():
-    first, *_, last = train("--epochs", 3)
+    first, *_, last = train("--epochs", 3, "--batch", 32)
     assert last["loss"] < first["loss"]
     assert last["test_accuracy"] > 0.9
     assert (last["test_loss"], last["test_accuracy"]) == onnx_runtime_results("trained.onnx")
@@ -98,14 +99,17 @@ def test_more_than_ten_classes_work(data):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_goes_on_exactly(stop):
-    settings = ("--epochs", 4, "--batch", 4, "--optimizer", "adamw", "--seed", 5)
-    unbroken = train(*settings, "--output", "unbroken.onnx")
-    with subprocess.Popen(command(*settings), stderr=subprocess.PIPE, text=True) as process:
+    settings = ("--batch", 16, "--optimizer", "adamw", "--seed", 5)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command(*settings, "--epochs", 1000), **pipes) as process:
         next(line for line in process.stderr if "test accuracy" in line)
+        time.sleep(0.03)
         process.send_signal(stop)
-        assert "add --resume" in process.stderr.read()
+        report, message = process.communicate()
     assert process.returncode == 1
-    assert train("--resume") == unbroken
+    assert "add --resume" in message
+    epochs = ("--epochs", len(json.loads(report)["epochs"]) + 2)
+    assert train("--resume", *epochs) == train(*settings, *epochs, "--output", "unbroken.onnx")
     assert Path("trained.onnx").read_bytes() == Path("unbroken.onnx").read_bytes()
 
 
@@ -188,7 +192,7 @@ def write_model(batch, classes=10):
 @pytest.mark.parametrize("batch", ["N", 27])
 def test_a_model_trains_with_a_weight_frozen(batch):
     onnx = write_model(batch)
-    last = train("model.onnx", "--freeze", "body", "--epochs", 3)[-1]
+    last = train("model.onnx", "--freeze", "body", "--epochs", 9, "--rate", 10)[-1]
     assert last["test_accuracy"] > 0.9
     expected = onnx_runtime_results("trained.onnx", (100,), 27)
     assert (last["test_loss"], last["test_accuracy"]) == expected
