@@ -13,24 +13,36 @@
 namespace backplane::train {
 namespace {
 
-/// How the nodes read a value. Of several uses, the last in this order decides.
-enum class Use { none, operand, statistic, setting };
+/// How the output depends on a value. Of several uses, the last in this order decides.
+enum class Use {
+  none,
+  operand,
+  factor,  ///< An operand of plain arithmetic, where a single number is a constant.
+  statistic,
+  setting
+};
 
 Use use_of(const nn::Node& node, std::size_t position) {
-  const std::string& type = node.type;
-  if (type == "BatchNormalization" && position >= 3) return Use::statistic;
-  const bool has_settings = type == "Resize" || type == "Upsample" || type == "Clip" ||
-                            type == "Pad" || type == "Dropout" || type == "Pow" || type == "OneHot";
-  return (has_settings && position > 0) || type == "Range" ? Use::setting : Use::operand;
+  const auto is_among = [&](std::initializer_list<std::string_view> types) {
+    return std::ranges::find(types, node.type) != types.end();
+  };
+  if (node.type == "BatchNormalization" && position >= 3) return Use::statistic;
+  if (is_among({"Mul", "Div", "Sub", "Where", "Max", "Min"})) return Use::factor;
+  const bool has_settings =
+      is_among({"Resize", "Upsample", "Clip", "Pad", "Dropout", "Pow", "OneHot"});
+  return (has_settings && position > 0) || node.type == "Range" ? Use::setting : Use::operand;
 }
 
 void note_uses(const nn::Body& body, std::vector<Use>& uses) {
-  for (const nn::Node& node : body.nodes) {
-    for (std::size_t position = 0; position < node.inputs.size(); ++position) {
-      const nn::ValueId id = node.inputs[position];
-      if (id != BP_NONE) uses[id] = std::max(uses[id], use_of(node, position));
-    }
-    for (const nn::Body& branch : node.branches) note_uses(branch, uses);
+  const auto is_used = [&](nn::ValueId id) { return id != BP_NONE && uses[id] != Use::none; };
+  const auto note = [&](nn::ValueId id, Use use) {
+    if (id != BP_NONE) uses[id] = std::max(uses[id], use);
+  };
+  for (const nn::ValueId id : body.outputs) note(id, Use::operand);
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, is_used)) continue;
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) note(node->inputs[i], use_of(*node, i));
+    for (const nn::Body& branch : node->branches) note_uses(branch, uses);
   }
 }
 
@@ -43,10 +55,11 @@ bool is_mask(const nn::Tensor& tensor) {
   return false;
 }
 
-bool can_learn(const nn::Weight& weight) {
+bool can_learn(const nn::Weight& weight, Use use) {
   const nn::Tensor& tensor = weight.tensor;
+  if (use == Use::none || use == Use::setting) return false;
   return weight.is_initializer && is_float(tensor.element()) && !tensor.shape().empty() &&
-         tensor.count() > 0 && !is_mask(tensor);
+         tensor.count() > (use == Use::factor ? 1 : 0) && !is_mask(tensor);
 }
 
 nn::Tensor converted(const nn::Tensor& tensor, bp_element element) {
@@ -69,7 +82,7 @@ void check_input(const Port& port, const TensorType& given) {
   const auto fits = [](std::int64_t declared, std::int64_t extent) {
     return declared < 0 || declared == extent;
   };
-  if (port.element != given.element ||
+  if ((port.element != 0 && port.element != given.element) ||
       (port.shape && !std::ranges::equal(*port.shape, given.shape, fits))) {
     fail(BP_INVALID_ARGUMENT, "the model's input '", port.name, "' is ", declared_type(port),
          ", but the batch has ", given);
@@ -86,11 +99,11 @@ class ImportedNetwork final : public Definition {
     for (const Port& input : file_.inputs) input_names_.push_back(input.name);
 
     std::vector<Use> uses(file_.value_count);
-    note_uses(file_.body, uses);
+    note_uses(network_.body, uses);
     for (std::uint32_t position = 0; position < file_.weights.size(); ++position) {
       const nn::Weight& weight = file_.weights[position];
       const Use use = uses[weight.id];
-      if (use == Use::none || use == Use::setting || !can_learn(weight)) continue;
+      if (!can_learn(weight, use)) continue;
       indices_[weight.id] = weights_.size();
       weights_.push_back({weight.name, weight.tensor.shape(), use == Use::statistic});
       positions_.push_back(position);

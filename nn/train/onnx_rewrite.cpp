@@ -1,5 +1,6 @@
 #include "train/onnx_rewrite.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <protozero/pbf_reader.hpp>
@@ -46,7 +47,7 @@ void append(std::string& message, std::uint32_t tag, std::string_view payload) {
 
 bool is_uniform_vector(const nn::Tensor& tensor) {
   const std::size_t one = bp_element_size(tensor.element());
-  return tensor.shape().size() == 1 && tensor.count() > 1 &&
+  return tensor.count() > 1 && std::ranges::max(tensor.shape()) == tensor.count() &&
          std::memcmp(tensor.data(), tensor.data() + one, tensor.bytes() - one) == 0;
 }
 

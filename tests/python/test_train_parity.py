@@ -67,16 +67,37 @@ def test_a_fresh_model_from_pytorch_trains_as_it_would_there(name, options, tmp_
     net = run.reference(torch.float32).eval()
     axes = {"x": {0: "batch"}}
     torch.onnx.export(net, example, model, input_names=["x"], dynamic_axes=axes, **options)
+    # An export in training mode runs the network, which moves its running statistics.
+    run.net.load_state_dict(net.state_dict())
     assert run.train(BUILD, "cpu", model).history_error() <= 1
     assert_onnx_runtime_agrees(run, run.trained()[0].float())
 
 
-def test_a_float16_model_keeps_its_type_and_learns(tmp_path):
-    run = Run.make(tmp_path, "transformer", "adamw", 6)
-    run.batches = [run.batches[0]] * 6
-    model = tmp_path / "half.onnx"
-    torch.onnx.export(run.net.half(), (run.batches[0][0],), model, dynamo=False)
-    run.train(BUILD, "cpu", model)
-    assert run.read("loss.5") < 0.7 * run.read("loss.0")
-    trained = onnx.load(tmp_path / "trained.onnx")
-    assert {t.data_type for t in trained.graph.initializer} == {onnx.TensorProto.FLOAT16}
+def test_only_what_the_output_learns_from_changes_and_float16_stays_float16(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        two_heads (int64[N, 12] tokens) => (float16[N, 12, 50] scores, float16[N, 12, 50] other) {
+            embedded = Gather(table, tokens)
+            scaled = Mul(embedded, scale)
+            scores = Add(scaled, mask)
+            other = Add(embedded, unused)
+        }""")
+    start = {
+        "table": torch.zeros(50, 50),
+        "scale": torch.tensor([8.0]),
+        "mask": torch.tensor([0.0] * 49 + [-torch.inf]),
+        "unused": torch.ones(50),
+    }
+    for name, tensor in start.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(tensor.half().numpy(), name))
+    onnx.save(model, tmp_path / "half.onnx")
+
+    run = Run.make(tmp_path, "transformer", "adamw", 12)
+    tokens = run.batches[0][0]
+    run.batches = [(tokens, tokens % 49)] * 12
+    run.train(BUILD, "cpu", tmp_path / "half.onnx")
+    assert run.read("loss.11") < 0.8 * run.read("loss.0")
+    trained = onnx.load(tmp_path / "trained.onnx").graph.initializer
+    assert {tensor.data_type for tensor in trained} == {onnx.TensorProto.FLOAT16}
+    before = {tensor.name: tensor.raw_data for tensor in model.graph.initializer}
+    assert [t.name for t in trained if t.raw_data != before[t.name]] == ["table"]
