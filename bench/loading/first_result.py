@@ -13,7 +13,8 @@ EXPECTED = "27"
 PYTORCH = """
 import sys, torch
 ones = lambda *shape: torch.ones(shape, device=sys.argv[1])
-print(int(torch.nn.functional.conv2d(ones(1, 3, 224, 224), ones(64, 3, 3, 3)).cpu().max()), flush=True)
+result = torch.nn.functional.conv2d(ones(1, 3, 224, 224), ones(64, 3, 3, 3)).cpu()
+print(int(result.max()), flush=True)
 """
 
 

@@ -9,6 +9,8 @@
 #define _Bool bool  // Before 2.37, the next header relies on an extension of GCC's.
 #endif
 #include <sys/platform/x86.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace backplane::core {
@@ -68,6 +70,24 @@ void describe(Cpu& cpu) {
     __get_cpuid(first_brand_leaf + i, &part[0], &part[1], &part[2], &part[3]);
   }
   cpu.model = join(split(reinterpret_cast<const char*>(brand), ' '), " ");
+}
+
+#elif defined(__aarch64__)
+
+constexpr struct {
+  const char* name;
+  unsigned long word;
+  unsigned long bit;
+} features[] = {{"lse", AT_HWCAP, HWCAP_ATOMICS},     {"fp16", AT_HWCAP, HWCAP_ASIMDHP},
+                {"dotprod", AT_HWCAP, HWCAP_ASIMDDP}, {"i8mm", AT_HWCAP2, HWCAP2_I8MM},
+                {"bf16", AT_HWCAP2, HWCAP2_BF16},     {"sve", AT_HWCAP, HWCAP_SVE},
+                {"sve2", AT_HWCAP2, HWCAP2_SVE2}};
+
+void describe(Cpu& cpu) {
+  cpu.model = this_architecture();
+  for (const auto& feature : features) {
+    if ((getauxval(feature.word) & feature.bit) != 0) cpu.features.emplace_back(feature.name);
+  }
 }
 
 #else

@@ -128,15 +128,17 @@ TEST_F(RunCommand, ACpuWithoutAvx2IsToldWhyAndGetsTheSameAnswer) {
   const std::string qemu = "/usr/bin/qemu-x86_64";
   if (!std::filesystem::exists(qemu)) GTEST_SKIP() << "needs qemu-user";
   ASSERT_EQ(run({model_, "--input", boot_, "--output-dir", directory_ / "native"}).status, 0);
-  const ProcessResult old = run({model_, "--input", boot_, "--output-dir", directory_ / "old",
-                                 "--device", "cpu", "--explain"},
-                                {qemu, "-cpu", "Nehalem,check=off"});
-  ASSERT_EQ(old.status, 0) << old.err;
-  EXPECT_THAT(old.out, HasSubstr("device  cpu_generic:0"));
-  EXPECT_THAT(old.out, ContainsRegex("cpu_avx2[^\n]*(avx2|AVX2)"));
-  const HostTensor expected = output("native");
-  const HostTensor found = output("old");
-  for (int index = 0; index < 10; ++index) EXPECT_NEAR(found.at(index), expected.at(index), 1e-4);
+  for (const std::string cpu : {"Nehalem", "qemu64"}) {
+    const ProcessResult old = run({model_, "--input", boot_, "--output-dir", directory_ / "old",
+                                   "--device", "cpu", "--explain"},
+                                  {qemu, "-cpu", cpu + ",check=off"});
+    ASSERT_EQ(old.status, 0) << old.err;
+    EXPECT_THAT(old.out, HasSubstr("device  cpu_generic:0"));
+    EXPECT_THAT(old.out, ContainsRegex("cpu_avx2[^\n]*(avx2|AVX2)"));
+    const HostTensor expected = output("native");
+    const HostTensor found = output("old");
+    for (int index = 0; index < 10; ++index) EXPECT_NEAR(found.at(index), expected.at(index), 1e-4);
+  }
 }
 #endif
 

@@ -206,6 +206,19 @@ TEST_F(Linking, ADamagedDependencyIsRefused) {
   EXPECT_THAT(refusal("bad.so", "trial_crashed"), HasSubstr("SIGBUS"));
 }
 
+TEST_F(Linking, APluginThatCannotBeUnmappedIsNeverMistakenForAnotherNorCopiedAgain) {
+  add({.name = "pinned", .build = "pinned"});
+  in_child([&] {
+    runtime().open("pinned");
+    const auto before = open_descriptors();
+    for (const char* name : {"good", "pinned", "good", "pinned"}) {
+      EXPECT_STREQ(runtime().open(name).info().plugin, name);
+    }
+    EXPECT_TRUE(is_mapped("pinned.so"));
+    EXPECT_EQ(open_descriptors(), before);
+  });
+}
+
 TEST_F(Linking, FastMathInAPluginLeavesTheHostsFloatingPointModeAlone) {
   const std::string path = add({.name = "fast", .priority = 9, .build = "fast_math"});
   in_child([&] {

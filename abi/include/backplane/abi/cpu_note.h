@@ -32,7 +32,27 @@
   BP_FEATURE(__AVX512CD__, "avx512cd") \
   BP_FEATURE(__AVX512DQ__, "avx512dq") \
   BP_FEATURE(__AVX512VL__, "avx512vl") \
-  BP_FEATURE(__AVX512BF16__, "avx512bf16")
+  BP_FEATURE(__AVX512BF16__, "avx512bf16") \
+  BP_FEATURE(__AVX512FP16__, "avx512fp16") \
+  BP_FEATURE(__AVX512VNNI__, "avx512vnni") \
+  BP_FEATURE(__AVX512VBMI__, "avx512vbmi") \
+  BP_FEATURE(__AVX512VBMI2__, "avx512vbmi2") \
+  BP_FEATURE(__AVX512IFMA__, "avx512ifma") \
+  BP_FEATURE(__AVX512BITALG__, "avx512bitalg") \
+  BP_FEATURE(__AVX512VPOPCNTDQ__, "avx512vpopcntdq") \
+  BP_FEATURE(__AVXVNNI__, "avxvnni") \
+  BP_FEATURE(__GFNI__, "gfni") \
+  BP_FEATURE(__SSE4A__, "sse4a") \
+  BP_FEATURE(__AMX_TILE__, "amx-tile") \
+  BP_FEATURE(__AMX_BF16__, "amx-bf16") \
+  BP_FEATURE(__AMX_INT8__, "amx-int8") \
+  BP_FEATURE(__ARM_FEATURE_ATOMICS, "lse") \
+  BP_FEATURE(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC, "fp16") \
+  BP_FEATURE(__ARM_FEATURE_DOTPROD, "dotprod") \
+  BP_FEATURE(__ARM_FEATURE_MATMUL_INT8, "i8mm") \
+  BP_FEATURE(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC, "bf16") \
+  BP_FEATURE(__ARM_FEATURE_SVE, "sve") \
+  BP_FEATURE(__ARM_FEATURE_SVE2, "sve2")
 /* clang-format on */
 
 #if !defined(__CUDA_ARCH__)
