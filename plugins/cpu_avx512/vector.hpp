@@ -14,7 +14,10 @@ inline __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1U << c
 
 inline Vec splat(float value) { return _mm512_set1_ps(value); }
 inline Vec multiply_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
-inline void accumulate(Vec& sum, Vec a, Vec b) { sum = multiply_add(a, b, sum); }
+// Spelled out, since GCC's own choice among the three forms ends with a sum in memory.
+inline void accumulate(Vec& sum, Vec a, Vec b) {
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+}
 // The forms without a mask make GCC 12 warn of an uninitialized value in its own header.
 inline Vec at_least(Vec x, Vec low) { return _mm512_maskz_max_ps(first_lanes(lanes), low, x); }
 inline Vec at_most(Vec x, Vec high) { return _mm512_maskz_min_ps(first_lanes(lanes), high, x); }

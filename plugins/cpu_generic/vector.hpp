@@ -20,13 +20,17 @@ using Vec = float __attribute__((vector_size(16)));
 
 inline Vec splat(float value) { return Vec{value, value, value, value}; }
 inline Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
-inline void accumulate(Vec& sum, Vec a, Vec b) { sum += a * b; }
 
 #if defined(__SSE2__)
+inline void accumulate(Vec& sum, Vec a, Vec b) {
+  sum += a * b;
+  asm volatile("" : "+x"(sum));  // Or GCC regroups a tile's products, and runs out of registers.
+}
 inline Vec at_least(Vec x, Vec low) { return _mm_max_ps(low, x); }
 inline Vec at_most(Vec x, Vec high) { return _mm_min_ps(high, x); }
 inline Vec square_root(Vec x) { return _mm_sqrt_ps(x); }
 #else
+inline void accumulate(Vec& sum, Vec a, Vec b) { sum += a * b; }
 inline Vec at_least(Vec x, Vec low) { return low > x ? low : x; }
 inline Vec at_most(Vec x, Vec high) { return high < x ? high : x; }
 inline Vec square_root(Vec x) {
