@@ -297,7 +297,7 @@ class GraphReader {
     const Views imports = find_all(function, proto::function::opset_import);
     Scope scope{nullptr, &parameters, standard_opset(imports).value_or(caller.opset)};
     for (const std::string_view fallback : find_all(function, proto::function::attribute_proto)) {
-      parameters.try_emplace(proto::find_bytes(fallback, proto::attribute::name), fallback, &scope);
+      parameters.try_emplace(proto::find_bytes(fallback, proto::attribute::name), AttributeSource{fallback, &scope});
     }
     const std::vector<ValueId> arguments = caller.find(call.inputs, call.name);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
