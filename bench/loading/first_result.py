@@ -3,9 +3,11 @@
 python bench/loading/first_result.py BUILD [cpu|cuda]
 """
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 ROUNDS = 5
@@ -37,8 +39,11 @@ def main() -> None:
         [f"{sys.argv[1]}/bench/first_result", device],
         [sys.executable, "-c", PYTORCH, device],
     ]
-    # The two take turns, and the first round only warms the page cache.
-    rounds = [[seconds_to_result(command) for command in commands] for _ in range(ROUNDS + 1)]
+    # The two take turns. The first round only warms the page cache, and gives PyTorch the compiled
+    # bytecode that some installations lack.
+    with tempfile.TemporaryDirectory() as bytecode:
+        os.environ.update(PYTHONPYCACHEPREFIX=bytecode, PYTHONDONTWRITEBYTECODE="")
+        rounds = [[seconds_to_result(each) for each in commands] for _ in range(ROUNDS + 1)]
     ours, theirs = (statistics.median(times) for times in zip(*rounds[1:], strict=True))
     print(f"{device}: Backplane {ours:.3f} s, PyTorch {theirs:.3f} s, ratio {ours / theirs:.3f}")
 
