@@ -4,6 +4,7 @@ add_library(backplane_cpu_common STATIC
   device/constant.cpp
   device/memory.cpp
   device/plan.cpp
+  device/relay.cpp
   operators/attention.cpp
   operators/convolution.cpp
   operators/depthwise.cpp

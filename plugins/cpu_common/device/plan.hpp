@@ -5,13 +5,13 @@
 #include <optional>
 
 #include "device/memory.hpp"
+#include "device/relay.hpp"
 #include "device/resources.hpp"
 #include "planner/program.hpp"
 
 namespace backplane::cpu {
 
-/// Runs the programs of one queue, and holds the scratch memory that they share. One team of
-/// threads goes through a whole program, with a barrier between steps.
+/// Runs the programs of one queue, and holds the scratch memory that they share.
 class Runner {
  public:
   explicit Runner(Resources& resources);
@@ -25,24 +25,13 @@ class Runner {
   void cancel() noexcept { cancelled_ = true; }
 
  private:
-  struct Job;
-
-  /// How many items have been taken from one member's share of a step. Steps use the two counts in
-  /// turn, so that one can be cleared while the other is in use.
-  struct alignas(64) Share {
-    std::atomic<Index> taken[2];
-  };
-
   void bind(const Program& program, const bp_plugin_binding* inputs,
             const bp_plugin_binding* outputs);
-  void work(const Job& job, const bp_team& team) noexcept;
-  void work_together(const Step& step, const Frame& frame, const bp_team& team, int turn) noexcept;
-  bool is_cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
 
   Resources& resources_;
   std::optional<Memory> scratch_;
   std::vector<std::byte*> addresses_;
-  std::vector<Share> shares_;
+  std::vector<Relay::Share> shares_;
   bp_ticket last_ticket_ = 0;
   std::atomic<bool> cancelled_{false};
 };

@@ -97,7 +97,7 @@ Blocking choose_blocking(const Product& product, const RightSide& b, Index threa
   size.rows = even_part(rows, tallest_block, tile_rows);
   while (threads > 1 && size.rows * size.columns * depth > 2 * least_work) {
     const Index blocks = batch * divide_up(rows, size.rows) * divide_up(columns, size.columns);
-    if (blocks >= 8 * threads || (blocks >= 2 * threads && blocks % threads == 0)) break;
+    if (blocks >= 8 * threads || (blocks >= 4 * threads && blocks % threads == 0)) break;
     if (size.columns > panel_width && 2 * size.columns >= size.rows) {
       size.columns = round_up(size.columns / 2, panel_width);
     } else if (size.rows > 2 * Index{tile_rows}) {

@@ -35,6 +35,7 @@ struct Step {
   const char* label;
   std::uint32_t node;
   Index items;
+  Index items_before;  ///< In all earlier steps.
   Body body;
 };
 
