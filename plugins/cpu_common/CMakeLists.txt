@@ -16,6 +16,7 @@ add_library(backplane_cpu_common STATIC
   operators/product.cpp
   operators/reduction.cpp
   operators/winograd.cpp
+  operators/winograd_gradient.cpp
   planner/fusion.cpp
   planner/lowering.cpp
   planner/packing.cpp

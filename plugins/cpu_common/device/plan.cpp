@@ -26,8 +26,9 @@ void Runner::run(const Program& program, const bp_plugin_binding* inputs,
                  const bp_plugin_binding* outputs, std::uint64_t* ends) {
   cancelled_ = false;
   bind(program, inputs, outputs);
-  Relay relay({program, addresses_.data(), scratch_->data() + program.arena_bytes, cancelled_, ends},
-              {shares_.data(), program.threads});
+  Relay relay(
+      {program, addresses_.data(), scratch_->data() + program.arena_bytes, cancelled_, ends},
+      {shares_.data(), program.threads});
   const auto task = [](void* user, const bp_team* team) { static_cast<Relay*>(user)->work(*team); };
   resources_.host.run_team(resources_.host.context, program.threads, task, &relay);
   if (cancelled_) fail(BP_CANCELLED, "the run was cancelled");

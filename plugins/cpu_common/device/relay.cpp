@@ -31,7 +31,8 @@ Relay::Relay(const Job& job, Span<Share> shares)
 void Relay::work(const bp_team& team) noexcept {
   const Frame frame{job_.storages, job_.workspaces + team.rank * job_.program.workspace_bytes};
   if (team.rank == 0) open(0, frame, team.members == 1);
-  for (std::uint32_t seen = wait_past(0); seen <= job_.program.steps.size(); seen = wait_past(seen)) {
+  for (std::uint32_t seen = wait_past(0); seen <= job_.program.steps.size();
+       seen = wait_past(seen)) {
     if (help(seen - 1, frame, team)) open(seen, frame, false);
   }
 }

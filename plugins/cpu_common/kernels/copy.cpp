@@ -18,30 +18,45 @@ void copy_elements(void* target, Steps to, const void* source, Steps from, Index
   }
 }
 
+/// Transposes four rows of four, and writes them in order. The fourth row is given apart.
+BP_INLINE inline void transpose_four(float* target, Index target_step, const float* source,
+                                     Index source_step, const float* fourth) {
+  using Quad = float __attribute__((vector_size(16), aligned(4)));
+  const auto in = [](const float* row) -> Quad { return *reinterpret_cast<const Quad*>(row); };
+  const auto out = [=](Index row, Quad value) {
+    *reinterpret_cast<Quad*>(target + row * target_step) = value;
+  };
+  const Quad a = __builtin_shufflevector(in(source), in(source + source_step), 0, 4, 1, 5);
+  const Quad b = __builtin_shufflevector(in(source), in(source + source_step), 2, 6, 3, 7);
+  const Quad c = __builtin_shufflevector(in(source + 2 * source_step), in(fourth), 0, 4, 1, 5);
+  const Quad d = __builtin_shufflevector(in(source + 2 * source_step), in(fourth), 2, 6, 3, 7);
+  out(0, __builtin_shufflevector(a, c, 0, 1, 4, 5));
+  out(1, __builtin_shufflevector(a, c, 2, 3, 6, 7));
+  out(2, __builtin_shufflevector(b, d, 0, 1, 4, 5));
+  out(3, __builtin_shufflevector(b, d, 2, 3, 6, 7));
+}
+
+/// Three planes, such as a picture's colours, into pixels. What a pixel's store writes too much,
+/// the next one's overwrites.
+void interleave_three(float* target, const float* source, Index source_step, Index pixels) {
+  Index i = 0;
+  for (; i + 4 < pixels; i += 4)
+    transpose_four(target + 3 * i, 3, source + i, source_step, source + i);
+  copy_elements<float>(target + 3 * i, {3, 1}, source + i, {1, source_step}, pixels - i, 3);
+}
+
 /// The target's columns are next to each other, and so are the source's rows.
 void transpose(float* target, Index target_step, const float* source, Index source_step, Index rows,
                Index columns) {
-  using Quad = float __attribute__((vector_size(16), aligned(4)));
   const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
   // Sixteen columns at a time fill the target's cache lines while few of the source's are open.
   for (Index first = 0; first < whole_columns; first += 16) {
     const Index last = first + 16 < whole_columns ? first + 16 : whole_columns;
     for (Index i = 0; i < whole_rows; i += 4) {
       for (Index j = first; j < last; j += 4) {
-        const auto in = [&](Index k) -> Quad {
-          return *reinterpret_cast<const Quad*>(source + (j + k) * source_step + i);
-        };
-        const auto out = [&](Index k, Quad value) {
-          *reinterpret_cast<Quad*>(target + (i + k) * target_step + j) = value;
-        };
-        const Quad a = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
-        const Quad b = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
-        const Quad c = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
-        const Quad d = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
-        out(0, __builtin_shufflevector(a, c, 0, 1, 4, 5));
-        out(1, __builtin_shufflevector(a, c, 2, 3, 6, 7));
-        out(2, __builtin_shufflevector(b, d, 0, 1, 4, 5));
-        out(3, __builtin_shufflevector(b, d, 2, 3, 6, 7));
+        const float* corner = source + j * source_step + i;
+        transpose_four(target + i * target_step + j, target_step, corner, source_step,
+                       corner + 3 * source_step);
       }
     }
   }
@@ -71,6 +86,8 @@ void copy_words(float* target, Index step, const float* source, Steps from, Inde
       for_vectors(columns, [&](Index at, auto width)
                                BP_INLINE { store(target + i * step + at, value, width); });
     }
+  } else if (from.row == 1 && columns == 3 && step == 3) {
+    interleave_three(target, source, from.column, rows);
   } else if (from.row == 1) {
     transpose(target, step, source, from.column, rows, columns);
   } else {

@@ -96,7 +96,7 @@ using Multiply = void (*)(const Block& block);
 
 void multiply_floats(const Block& block);
 /// From this `a_step` on, blocks are fastest if they are no deeper than `deepest_far`.
-inline constexpr Index far_step = 64;
+inline constexpr Index far_step = 128;
 inline constexpr Index deepest_far = 128;
 
 /// For one column, with `a_step` and `b_step` both 1. Nothing is read past the end of `b`.
@@ -143,13 +143,20 @@ void winograd_weights(float* points, Index step, const float* taps, Index tap_st
 void winograd_output(const Destination& to, Steps steps, int rows, int columns, const float* points,
                      Index step);
 
+/// The transposes of the last two, which make the weights' gradient. `tile` has 16 pixels.
+void winograd_output_gradient(float* points, Index step, const float* const* tile, Index channels);
+void winograd_tap_gradients(float* taps, Index tap_step, const float* points, Index step,
+                            Index channels);
+
 // Rows.
 
 void softmax_row(float* y, const float* x, Index count);
 void log_softmax_row(float* y, const float* x, Index count);
-/// Turns the first `visible` scores into softmax(scores * scale + mask), and the rest into zeros.
-/// If all are -infinity they become zeros too. The mask may be null.
-void attention_row(float* scores, const float* mask, float scale, Index visible, Index count);
+/// Turns the first `visible` scores into a multiple of softmax(scores * scale + mask), and the rest
+/// into zeros. Gives the factor that undoes the multiple; 0 if all are -infinity. The mask may be
+/// null.
+float attention_row(float* scores, const float* mask, float scale, Index visible, Index count);
+void scale_row(float* y, Index count, float factor);
 /// Layer norm if `centred`, else RMS norm. The scale and the bias may be null.
 void normalize_row(float* y, const float* x, const float* scale, const float* bias, Index count,
                    float epsilon, bool centred);

@@ -94,7 +94,7 @@ void activate(const Activation& activation, float* values, Span<const Index> row
   using enum Activation::Kind;
   const float low = activation.low, high = activation.high;
   const float slope = activation.slope, shift = activation.shift;
-  const auto gate = [=](Vec x) { return cpu::clamp(x * slope + shift, low, high); };
+  const auto ramp = [=](Vec x) { return cpu::clamp(x * slope + shift, low, high); };
   const auto run = [&](auto function) { apply(values, rows, columns, function); };
   switch (activation.kind) {
     case none: return;
@@ -103,9 +103,9 @@ void activate(const Activation& activation, float* values, Span<const Index> row
     case gelu_tanh: return run([](Vec x) BP_INLINE { return cpu::gelu_tanh(x); });
     case sigmoid: return run([](Vec x) BP_INLINE { return cpu::sigmoid(x); });
     case tanh: return run([](Vec x) BP_INLINE { return cpu::tanh(x); });
-    case silu: return run([=](Vec x) BP_INLINE { return x / (1.0F + exp(x * -slope)); });
-    case hard_sigmoid: return run(gate);
-    case hard_swish: return run([=](Vec x) { return x * gate(x); });
+    case silu: return run([=](Vec x) BP_INLINE { return gate(x, x * (-slope * log2_e)); });
+    case hard_sigmoid: return run(ramp);
+    case hard_swish: return run([=](Vec x) { return x * ramp(x); });
   }
 }
 

@@ -34,7 +34,9 @@ BP_INLINE inline void finish(const Destination& to, Index at, Vec sum, Width wid
 /// Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
 inline constexpr float rounder = 0x1.8p23F + 127;
 
-/// 2^x for x from -127.5 to 127.5, and exactly 0 below -126.5.
+inline constexpr float log2_e = 1.44269504F;
+
+/// 2^x for x from -127.5 to 128. It is exactly 0 below -126.5, and infinite above 127.5.
 BP_INLINE inline Vec bounded_exp2(Vec x) {
   const Vec rounded = x + rounder;
   return from_bits(bits_of(rounded) << 23) * polynomial(x - (rounded - rounder), 0.00132647271F,
@@ -46,7 +48,7 @@ BP_INLINE inline Vec bounded_exp2(Vec x) {
 template <int shift = 0>
 BP_INLINE inline Vec bounded_exp(Vec x) {
   x = at_least(x, splat(-88.0F + 0.693F * shift));
-  const Vec rounded = multiply_add(x, splat(1.44269504F), splat(rounder - shift));
+  const Vec rounded = multiply_add(x, splat(log2_e), splat(rounder - shift));
   const Vec whole = rounded - (rounder - shift);
   // ln 2 in two parts, of which the first gives an exact product.
   const Vec rest =
@@ -101,8 +103,14 @@ BP_INLINE inline Vec gelu(Vec x) {
   return x * (x < 0.0F ? tail : 1.0F - tail);
 }
 
+/// x / (1 + 2^power). The rounding of the power costs digits only where the result is far below x.
+BP_INLINE inline Vec gate(Vec x, Vec power) {
+  return x / (1.0F + bounded_exp2(clamp(power, -127, 128)));
+}
+
 BP_INLINE inline Vec gelu_tanh(Vec x) {
-  return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+  return gate(
+      x, x * multiply_add(x * x, splat(-0.0713548163F * log2_e), splat(-1.59576912F * log2_e)));
 }
 
 }  // namespace backplane::cpu

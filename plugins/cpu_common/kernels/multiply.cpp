@@ -9,8 +9,8 @@ namespace {
 
 constexpr int width_of_panel = lanes * tile_vectors;
 constexpr int floats_in_line = 16;
-/// The steps along the depth in one turn of the inner loop. A turn fetches one step's worth of the
-/// next block, so as many strips fetch all of it.
+/// The steps along the depth in one turn of the inner loop. A turn can fetch one step's worth of
+/// `b`.
 constexpr int turn = 4;
 
 /// One strip of a block: up to tile_rows rows, and all its columns.
@@ -20,7 +20,10 @@ struct Strip {
   Span<const Run> runs;
   Index a_step;
   const Index* c_rows;
+  /// What is fetched into the cache meanwhile: from where, and how far on for each turn and panel.
   const float* ahead;
+  Index ahead_turn;
+  Index ahead_panel;
 };
 
 using Accumulate = void(Vec& sum, Vec a, Vec b);
@@ -40,7 +43,8 @@ BP_INLINE inline void sum_tile(Vec (&sums)[rows][vectors], const Block& block, c
                                Index panel) {
   const Index a_step = strip.a_step, b_step = block.b_step, b_panel = block.b_panel;
   const float* b = static_cast<const float*>(block.b) + panel * b_panel;
-  const float* ahead = strip.ahead + panel * b_panel;
+  const float* ahead = strip.ahead + panel * strip.ahead_panel;
+  const Index ahead_turn = strip.ahead_turn;
   const float* a[rows];
   for_tile<rows, 1>([&](int i, int) BP_INLINE { a[i] = strip.a[i]; });
 
@@ -62,7 +66,7 @@ BP_INLINE inline void sum_tile(Vec (&sums)[rows][vectors], const Block& block, c
     for (; left >= turn; left -= turn) {
       BP_UNROLL
       for (int i = 0; i < width_of_panel; i += floats_in_line) __builtin_prefetch(ahead + i, 0, 2);
-      ahead += width_of_panel;
+      ahead += ahead_turn;
       BP_UNROLL
       for (int i = 0; i < turn; ++i) step();
     }
@@ -141,6 +145,24 @@ Index depth_of(const Block& block) {
   return depth;
 }
 
+/// The first strips fetch the next block of `b`, as slowly as they can, since it may come from main
+/// memory. The others fetch the rows of `a` that follow, if those are one stretch.
+void choose_ahead(const Block& block, Index index, Index strips, Index steps, Strip& strip) {
+  const Index last = strip.rows - 1;
+  const int halvings = strips >= 4 * turn ? 2 : (strips >= 2 * turn ? 1 : 0);
+  strip.ahead = static_cast<const float*>(block.b);
+  strip.ahead_turn = 0;
+  strip.ahead_panel = block.b_panel;
+  if (block.next_b != nullptr && block.next_b != block.b && index < turn << halvings) {
+    strip.ahead_turn = width_of_panel >> halvings;
+    strip.ahead = static_cast<const float*>(block.next_b) + index * steps / turn * strip.ahead_turn;
+  } else if (strip.a[last] - strip.a[0] == last * steps && block.a_step == 1) {
+    strip.ahead = strip.a[last] + steps;
+    strip.ahead_turn = block.columns > 4 * Index{width_of_panel} ? turn : width_of_panel;
+    strip.ahead_panel = steps / turn * strip.ahead_turn;
+  }
+}
+
 /// Goes through the strips, each of which `prepare` may replace by a copy first. `b` has `steps`
 /// rows.
 template <Accumulate add, class Prepare>
@@ -160,10 +182,7 @@ BP_INLINE inline void multiply_strips(const Block& block, Index steps, Prepare p
     strip.runs = block.runs;
     strip.a_step = block.a_step;
     strip.c_rows = block.c_rows + first;
-    strip.ahead = static_cast<const float*>(block.b);
-    if (block.next_b != nullptr && index < turn) {
-      strip.ahead = static_cast<const float*>(block.next_b) + index * (steps / turn) * block.b_step;
-    }
+    choose_ahead(block, index, strips, steps, strip);
     prepare(strip);
     by_rows[strip.rows - 1](block, strip);
     if (block.activation.kind > Activation::Kind::clamp) {

@@ -46,12 +46,12 @@ float exponentials(float* y, const float* x, Index count, float top) {
   });
 }
 
+}  // namespace
+
 void scale_row(float* y, Index count, float factor) {
   for_vectors(count, [=](Index at, auto width)
                          BP_INLINE { store(y + at, load(y + at, width) * factor, width); });
 }
-
-}  // namespace
 
 void softmax_row(float* y, const float* x, Index count) {
   scale_row(y, count, 1 / exponentials(y, x, count, largest(x, count)));
@@ -64,7 +64,7 @@ void log_softmax_row(float* y, const float* x, Index count) {
                          BP_INLINE { store(y + at, load(x + at, width) - top - log_sum, width); });
 }
 
-void attention_row(float* scores, const float* mask, float scale, Index visible, Index count) {
+float attention_row(float* scores, const float* mask, float scale, Index visible, Index count) {
   Vec best = splat(-infinity);
   for_vectors(visible, [&](Index at, auto width) BP_INLINE {
     Vec value = load(scores + at, width) * scale;
@@ -72,10 +72,15 @@ void attention_row(float* scores, const float* mask, float scale, Index visible,
     store(scores + at, value, width);
     best = at_least(best, keep(value, width, -infinity));
   });
-  const float top = largest_of(best);
-  const float sum = exponentials(scores, scores, visible, top == -infinity ? 0 : top);
-  if (sum != 0) scale_row(scores, visible, 1 / sum);
+  const float highest = largest_of(best), top = highest == -infinity ? 0 : highest;
+  const float sum = sum_over(visible, [=](Index at, auto width) BP_INLINE {
+    const Vec value =
+        bounded_exp2(at_least((load(scores + at, width) - top) * log2_e, splat(-127)));
+    store(scores + at, value, width);
+    return value;
+  });
   for (Index at = visible; at < count; ++at) scores[at] = 0;
+  return sum != 0 ? 1 / sum : 0;
 }
 
 void normalize_row(float* y, const float* x, const float* scale, const float* bias, Index count,

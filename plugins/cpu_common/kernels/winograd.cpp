@@ -8,6 +8,7 @@ namespace backplane::cpu {
 namespace {
 
 constexpr float a = 0.707106781F, b = 1.41421356F;
+constexpr float over_a = -1 / 1.5F, over_b = 1 / 6.0F;
 
 BP_INLINE inline Vec plus(Vec base, float factor, Vec x) {
   return multiply_add(splat(factor), x, base);
@@ -42,7 +43,6 @@ BP_INLINE inline void weight_line(In in, Out out) {
 
 template <class In, class Out>
 BP_INLINE inline void output_line(In in, Out out) {
-  constexpr float over_a = -1 / 1.5F, over_b = 1 / 6.0F;
   const Vec even_a = in(1) + in(2), odd_a = in(1) - in(2);
   const Vec even_b = in(3) + in(4), odd_b = in(3) - in(4);
   out(0, plus(plus(in(0), over_a, even_a), over_b, even_b));
@@ -51,22 +51,64 @@ BP_INLINE inline void output_line(In in, Out out) {
   out(3, plus(plus(in(5), 0.5F * a * over_a, odd_a), 2 * b * over_b, odd_b));
 }
 
+template <class In, class Out>
+BP_INLINE inline void output_gradient_line(In in, Out out) {
+  const Vec d0 = in(0), d1 = in(1), d2 = in(2), d3 = in(3);
+  const Vec even_a = over_a * plus(d0, 0.5F, d2), odd_a = plus(d1, 0.5F, d3);
+  const Vec even_b = over_b * plus(d0, 2, d2), odd_b = plus(d1, 2, d3);
+  out(0, d0);
+  out(1, plus(even_a, a * over_a, odd_a));
+  out(2, plus(even_a, -a * over_a, odd_a));
+  out(3, plus(even_b, b * over_b, odd_b));
+  out(4, plus(even_b, -b * over_b, odd_b));
+  out(5, d3);
+}
+
+template <class In, class Out>
+BP_INLINE inline void weight_gradient_line(In in, Out out) {
+  const Vec even_a = in(1) + in(2), even_b = in(3) + in(4);
+  out(0, in(0) + even_a + even_b);
+  out(1, plus(a * (in(1) - in(2)), b, in(3) - in(4)));
+  out(2, plus(plus(in(5), 0.5F, even_a), 2, even_b));
+}
+
+/// Transforms the rows and then the columns of a square, whose element i is at source(i).
+template <int from, int to, class Source, class Line>
+BP_INLINE inline void transform(float* target, Index step, Index channels, Source source,
+                                Line line) {
+  for_vectors(channels, [=](Index at, auto width) BP_INLINE {
+    Vec half[from][to];
+    for (int row = 0; row < from; ++row) {
+      line([&](int i) BP_INLINE { return load(source(row * from + i) + at, width); },
+           [&](int i, Vec value) BP_INLINE { half[row][i] = value; });
+    }
+    for (int column = 0; column < to; ++column) {
+      float* top = target + column * step + at;
+      line([&](int i) BP_INLINE { return half[i][column]; },
+           [&](int i, Vec value) BP_INLINE { store(top + i * to * step, value, width); });
+    }
+  });
+}
+
 }  // namespace
 
 void winograd_input(float* points, Index step, const float* const* patch, Index channels) {
-  for_vectors(channels, [=](Index at, auto width) BP_INLINE {
-    Vec half[winograd_patch][winograd_patch];
-    for (int row = 0; row < winograd_patch; ++row) {
-      input_line([&](int i) BP_INLINE { return load(patch[row * winograd_patch + i] + at, width); },
-                 [&](int i, Vec value) BP_INLINE { half[row][i] = value; });
-    }
-    for (int column = 0; column < winograd_patch; ++column) {
-      float* target = points + column * step + at;
-      input_line([&](int i) BP_INLINE { return half[i][column]; },
-                 [&](int i, Vec value)
-                     BP_INLINE { store(target + i * winograd_patch * step, value, width); });
-    }
-  });
+  transform<winograd_patch, winograd_patch>(
+      points, step, channels, [=](int i) { return patch[i]; },
+      [](auto in, auto out) BP_INLINE { input_line(in, out); });
+}
+
+void winograd_output_gradient(float* points, Index step, const float* const* tile, Index channels) {
+  transform<winograd_tile, winograd_patch>(
+      points, step, channels, [=](int i) { return tile[i]; },
+      [](auto in, auto out) BP_INLINE { output_gradient_line(in, out); });
+}
+
+void winograd_tap_gradients(float* taps, Index tap_step, const float* points, Index step,
+                            Index channels) {
+  transform<winograd_patch, 3>(
+      taps, tap_step, channels, [=](int i) { return points + i * step; },
+      [](auto in, auto out) BP_INLINE { weight_gradient_line(in, out); });
 }
 
 void winograd_weights(float* points, Index step, const float* taps, Index tap_step, Index count) {

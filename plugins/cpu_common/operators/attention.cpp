@@ -6,7 +6,9 @@ namespace backplane::cpu {
 namespace {
 
 /// The queries whose scores are held at once. They never reach main memory.
-constexpr Index band = 4 * Index{tile_rows};
+constexpr Index band = 8 * Index{tile_rows};
+/// The elements of the keys or values that a band goes through before it takes the next ones.
+constexpr Index stretch_elements = 16384;
 
 /// Packs a matrix for a product's right side.
 void pack(float* panels, const float* matrix, Steps steps, Index depth, Index columns) {
@@ -18,6 +20,24 @@ void pack(float* panels, const float* matrix, Steps steps, Index depth, Index co
                 own.size(), sizeof(float));
   }
 }
+
+/// A block of up to `band` evenly spaced rows, with one run.
+struct BandProduct : Block {
+  BandProduct(Index count, Index a_pitch, Index c_pitch) {
+    for (Index i = 0; i < count; ++i) {
+      offsets[0][i] = i * a_pitch;
+      offsets[1][i] = i * c_pitch;
+    }
+    rows = count;
+    a_rows = offsets[0];
+    c_rows = offsets[1];
+    runs = {&run, 1};
+    b_step = panel_width;
+  }
+
+  Index offsets[2][band];
+  Run run{};
+};
 
 /// The body of the step. An item is some of the queries of one head.
 class FusedAttention {
@@ -31,7 +51,7 @@ class FusedAttention {
         // Each item packs its head's keys and values, so heads are cut only to keep threads busy.
         parts_(threads == 1 || heads_ % threads == 0
                    ? 1
-                   : std::min(divide_up(4 * threads, heads_), divide_up(y.shape[2], band))),
+                   : std::min(divide_up(4 * threads, heads_), divide_up(y.shape[2], band / 2))),
         // A decoder's one or two queries are done in less time than packing would take.
         reads_in_place_(y.shape[2] <= 2 && y.shape[3] % vector_lanes == 0 && a_.q.strides[3] == 1 &&
                         a_.k.strides[3] == 1 && a_.v.strides[3] == 1),
@@ -67,18 +87,10 @@ class FusedAttention {
   }
 
   void score_in_place(const float* query, const float* first_key, Index keys, float* scores) const {
-    Index key_rows[band], positions[band];
-    for (Index i = 0; i < band; ++i) {
-      key_rows[i] = i * a_.k.strides[2];
-      positions[i] = i;
-    }
-    const Run run{0, a_.q.shape[3]};
-    Block block;
+    BandProduct block(band, a_.k.strides[2], 1);
+    block.run = {0, a_.q.shape[3]};
     block.columns = 1;
-    block.a_rows = key_rows;
-    block.runs = {&run, 1};
     block.b = query;
-    block.c_rows = positions;
     for (Index first = 0; first < keys; first += band) {
       block.rows = std::min(band, keys - first);
       block.a = first_key + first * a_.k.strides[2];
@@ -87,59 +99,64 @@ class FusedAttention {
     }
   }
 
+  /// How many keys or values of that width make a stretch.
+  static Index stretch_for(Index width) { return round_up(divide_up(stretch_elements, width), 64); }
+
+  void score(const Frame& frame, Index head, Range queries, Index keys) const {
+    const Index depth = a_.q.shape[3], stretch = stretch_for(depth);
+    BandProduct block(queries.size(), a_.q.strides[2], pitch_);
+    block.run = {0, depth};
+    block.a = row(frame, a_.q, head, queries.begin);
+    block.a_step = a_.q.strides[3];
+    block.b_panel = depth * panel_width;
+    for (Index first = 0; first < keys; first += stretch) {
+      const float* panels = packed_keys_.in(frame) + first * depth;
+      block.columns = round_up(std::min(stretch, keys - first), vector_lanes);
+      block.b = panels;
+      block.next_b = first + stretch < keys ? panels + stretch * depth : nullptr;
+      block.c = scores_.in(frame) + first;
+      multiply_floats(block);
+    }
+  }
+
+  void mix(const Frame& frame, Index head, Range queries, Index keys) const {
+    const Index stretch = stretch_for(y_.shape[3]);
+    BandProduct block(queries.size(), pitch_, y_.strides[2]);
+    block.columns = y_.shape[3];
+    block.a = scores_.in(frame);
+    block.c = row(frame, y_, head, queries.begin);
+    block.b_step = reads_in_place_ ? a_.v.strides[2] : panel_width;
+    block.b_panel = reads_in_place_ ? panel_width : keys_ * panel_width;
+    const float* values = reads_in_place_ ? row(frame, a_.v, head, 0) : packed_values_.in(frame);
+    for (Index first = 0; first < keys; first += stretch) {
+      block.run = {first, std::min(stretch, keys - first)};
+      block.b = values + first * block.b_step;
+      block.next_b = first + stretch < keys ? values + (first + stretch) * block.b_step : nullptr;
+      multiply_floats(block);
+      block.addend = block.c;
+    }
+  }
+
   void attend_band(const Frame& frame, Index head, Range queries) const {
     const Index keys = a_.causal ? std::min(keys_, queries.end) : keys_;
-    Index q_rows[band], score_rows[band], y_rows[band];
-    for (Index i = 0; i < queries.size(); ++i) {
-      q_rows[i] = i * a_.q.strides[2];
-      score_rows[i] = i * pitch_;
-      y_rows[i] = i * y_.strides[2];
-    }
     float* scores = scores_.in(frame);
-
-    Run run{0, a_.q.shape[3]};
-    Block block;
-    block.rows = queries.size();
-    block.runs = {&run, 1};
-    block.b_step = panel_width;
-
     if (reads_in_place_) {
       score_in_place(row(frame, a_.q, head, queries.begin), row(frame, a_.k, head, 0), keys,
                      scores);
     } else {
-      block.columns = round_up(keys, vector_lanes);
-      block.a = row(frame, a_.q, head, queries.begin);
-      block.a_rows = q_rows;
-      block.a_step = a_.q.strides[3];
-      block.b = packed_keys_.in(frame);
-      block.b_panel = run.length * panel_width;
-      block.c = scores;
-      block.c_rows = score_rows;
-      multiply_floats(block);
+      score(frame, head, queries, keys);
     }
-
     const float* mask = a_.mask ? row(frame, a_.mask, head, queries.begin) : nullptr;
+    float factors[band];
     for (Index i = 0; i < queries.size(); ++i) {
-      attention_row(scores + score_rows[i],
-                    mask != nullptr ? mask + i * a_.mask.strides[2] : nullptr, a_.scale,
-                    a_.causal ? std::min(keys, queries.begin + i + 1) : keys, keys);
+      factors[i] = attention_row(
+          scores + i * pitch_, mask != nullptr ? mask + i * a_.mask.strides[2] : nullptr, a_.scale,
+          a_.causal ? std::min(keys, queries.begin + i + 1) : keys, keys);
     }
-
-    run.length = keys;
-    block.columns = y_.shape[3];
-    block.a = scores;
-    block.a_rows = score_rows;
-    block.a_step = 1;
-    block.b = packed_values_.in(frame);
-    block.b_panel = keys_ * panel_width;
-    if (reads_in_place_) {
-      block.b = row(frame, a_.v, head, 0);
-      block.b_step = a_.v.strides[2];
-      block.b_panel = panel_width;
-    }
-    block.c = row(frame, y_, head, queries.begin);
-    block.c_rows = y_rows;
-    multiply_floats(block);
+    mix(frame, head, queries, keys);
+    float* y = row(frame, y_, head, queries.begin);
+    for (Index i = 0; i < queries.size(); ++i)
+      scale_row(y + i * y_.strides[2], y_.shape[3], factors[i]);
   }
 
   Attention a_;

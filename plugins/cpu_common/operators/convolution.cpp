@@ -78,8 +78,23 @@ View by_group(const View& w, Index groups) {
   return *w.reshaped(shape);
 }
 
-void convolve_groups(Schedule& schedule, const View& x, const View& w, const Window& window,
-                     const View& y, const Epilogue& epilogue) {
+/// Leaves out the outer taps that never reach the input, as with a wide dilation on a small one.
+void trim_window(const View& x, const View& y, View& w, Window& window) {
+  for (std::size_t i = 0; i < window.extents.size(); ++i) {
+    const Index dilation = window.dilations[i], before = window.before[i];
+    const Index travel = (y.shape[i + 2] - 1) * window.strides[i];
+    const Index first = before > travel ? divide_up(before - travel, dilation) : 0;
+    const Index end = std::min(window.extents[i], divide_up(x.shape[i + 2] + before, dilation));
+    if (first >= end) continue;
+    w = w.narrowed(i + 3, first, end - first);
+    window.extents[i] = end - first;
+    window.before[i] -= first * dilation;
+  }
+}
+
+void convolve_groups(Schedule& schedule, const View& x, View w, Window window, const View& y,
+                     const Epilogue& epilogue) {
+  trim_window(x, y, w, window);
   const Convolution convolution{x, w, window, y, epilogue};
   if (try_depthwise(schedule, convolution) || try_winograd(schedule, convolution)) return;
   const Index groups = w.shape[0], outputs = w.shape[1], inputs = w.shape[2];
@@ -178,6 +193,10 @@ View weight_gradient(Schedule& schedule, const View& x, const View& dy, const Wi
   for (std::size_t axis = 2; axis < shape.size(); ++axis) order.push_back(static_cast<Index>(axis));
   order.push_back(1);
   order.push_back(0);
+
+  if (groups == 1) {
+    if (const View found = winograd_weight_gradient(schedule, x, dy, window)) return found;
+  }
 
   Product product;
   product.a = padded(schedule, x, window, dy.shape);

@@ -25,6 +25,10 @@ struct Convolution {
 bool try_depthwise(Schedule& schedule, Convolution convolution);
 bool try_winograd(Schedule& schedule, const Convolution& convolution);
 
+/// For one group. A view of nothing if the convolution does not suit it.
+View winograd_weight_gradient(Schedule& schedule, const View& x, const View& dy,
+                              const Window& window);
+
 /// For a product whose batch is the channels, each with one column.
 void add_depthwise_weight_gradient(Schedule& schedule, const Product& product);
 

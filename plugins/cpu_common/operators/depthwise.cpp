@@ -12,13 +12,17 @@ constexpr Index band_elements = 6144;
 /// first copies what their windows cover, padding included, so that no window has an edge.
 class Depthwise {
  public:
-  Depthwise(const Convolution& convolution, const View& weights)
+  Depthwise(const Convolution& convolution, const View& weights, Index threads)
       : c_(convolution), weights_(weights), taps_(product(c_.window.extents)) {
     const Index lines = c_.y.shape[2], pixels = c_.y.shape[3];
     pitch_ = covered(1, pixels) * depthwise_group;
     const Index fitting = (band_elements / pitch_ - covered(0, 1)) / c_.window.strides[0] + 1;
     // A band as tall as a window copies each line at most twice.
     bands_ = divide_up(lines, std::max(fitting, covered(0, 1)));
+    // Threads then keep to the lines that they made in the last step.
+    if (c_.y.shape[0] < threads && lines >= 3 * threads) {
+      bands_ = std::min(round_up(bands_, threads), lines);
+    }
     height_ = divide_up(lines, bands_);
     groups_ = divide_up(c_.y.shape[1], depthwise_group);
     tasks_ = c_.y.shape[0] * bands_ * groups_;
@@ -123,7 +127,7 @@ bool try_depthwise(Schedule& schedule, Convolution convolution) {
   if (w.rank() == 4) make_planar(convolution);
   const View weights = schedule.pack(
       w, {w.element_size(), w.offset, {}, w.axes(3, w.rank()), w.shape[0], w.strides[0]});
-  Depthwise(convolution, weights).add_to(schedule);
+  Depthwise(convolution, weights, schedule.threads()).add_to(schedule);
   return true;
 }
 

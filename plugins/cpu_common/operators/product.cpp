@@ -95,13 +95,18 @@ Blocking choose_blocking(const Product& product, const RightSide& b, Index threa
   const Index panels = block_elements * b.rows_per_step / size.depth / panel_width;
   size.columns = even_part(columns, std::max<Index>(panels, 1) * panel_width, panel_width);
   size.rows = even_part(rows, tallest_block, tile_rows);
+  // While each thread has rows enough to repay reading all of `b`, it keeps to the same ones from
+  // step to step, and finds them in its own cache.
+  if (batch == 1 && rows >= 32 * threads) {
+    size.rows = divide_up(rows, round_up(divide_up(rows, tallest_block), threads));
+  }
   while (threads > 1 && size.rows * size.columns * depth > 2 * least_work) {
     const Index blocks = batch * divide_up(rows, size.rows) * divide_up(columns, size.columns);
     if (blocks >= 8 * threads || (blocks >= 4 * threads && blocks % threads == 0)) break;
     if (size.columns > panel_width && 2 * size.columns >= size.rows) {
       size.columns = round_up(size.columns / 2, panel_width);
     } else if (size.rows > 2 * Index{tile_rows}) {
-      size.rows = round_up(size.rows / 2, tile_rows);
+      size.rows = divide_up(size.rows, 2);
     } else {
       break;
     }

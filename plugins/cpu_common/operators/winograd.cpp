@@ -2,18 +2,12 @@
 // channels. Of the two transformed sides, the smaller is made once by a step of its own, and the
 // larger a block at a time, right before it is used. Transformed weights are never kept: they
 // would take four times the memory, and reading them takes longer than making them.
-#include "operators/convolution.hpp"
+#include "operators/winograd.hpp"
 
 namespace backplane::cpu {
 namespace {
 
 constexpr Index most_tiles = 11 * Index{tile_rows};
-constexpr Index most_depth = 128;
-/// Keeps the 36 matrices out of each other's cache sets.
-constexpr Index skew = 16;
-
-/// What the padding reads as.
-constexpr float zeros[most_depth] = {};
 
 class Winograd {
  public:
@@ -21,9 +15,8 @@ class Winograd {
       : c_(convolution),
         inputs_(c_.x.shape[1]),
         outputs_(c_.y.shape[1]),
-        across_(divide_up(c_.y.shape[3], winograd_tile)),
-        down_(divide_up(c_.y.shape[2], winograd_tile)),
-        tiles_(c_.y.shape[0] * down_ * across_),
+        grid_(c_.y.shape),
+        tiles_(grid_.count()),
         panels_(divide_up(outputs_, panel_width)),
         shares_weights_(tiles_ > outputs_) {
     c_.x = contiguous_along(schedule, c_.x, 1);
@@ -83,7 +76,7 @@ class Winograd {
 
  private:
   void choose_blocks(Index threads) {
-    depth_blocks_ = divide_up(inputs_, shares_weights_ ? most_depth : most_depth / 2);
+    depth_blocks_ = divide_up(inputs_, shares_weights_ ? winograd_channels : winograd_channels / 2);
     block_depth_ = round_up(divide_up(inputs_, depth_blocks_), 16);
     depth_blocks_ = divide_up(inputs_, block_depth_);
     tile_blocks_ = divide_up(tiles_, shares_weights_ ? 4 * Index{tile_rows} : most_tiles);
@@ -99,37 +92,18 @@ class Winograd {
   Range depth_of(Index block) const { return chunk(inputs_, block_depth_, block); }
 
   // A block of each side has a matrix for each point.
-  Index inputs_step() const { return block_tiles_ * block_depth_ + skew; }
-  Index weights_step() const { return block_depth_ * panel_width + skew; }
-  Index sums_step() const { return block_tiles_ * panel_width + skew; }
+  Index inputs_step() const { return block_tiles_ * block_depth_ + winograd_skew; }
+  Index weights_step() const { return block_depth_ * panel_width + winograd_skew; }
+  Index sums_step() const { return block_tiles_ * panel_width + winograd_skew; }
   Index inputs_size() const { return winograd_points * inputs_step(); }
   Index weights_size() const { return winograd_points * weights_step(); }
 
-  struct Corner {
-    Index sample, row, column;
-  };
-  Corner corner_of(Index tile) const {
-    return {tile / across_ / down_, tile / across_ % down_ * winograd_tile,
-            tile % across_ * winograd_tile};
-  }
-
   void transform_input(const Frame& frame, Index block, Index row, float* inputs) const {
-    const View& x = c_.x;
-    const Corner corner = corner_of(tiles_of(block).begin + row);
-    const Index top = corner.row - c_.window.before[0], left = corner.column - c_.window.before[1];
+    const Tiles::Corner corner = grid_.input_corner(tiles_of(block).begin + row, c_.window);
     for (Index part = 0; part < depth_blocks_; ++part) {
       const Range depth = depth_of(part);
-      const float* sample = frame.at<float>(x, corner.sample * x.strides[0] + depth.begin);
-      const float* patch[winograd_points];
-      const float** pixel = patch;
-      for (Index i = top; i < top + winograd_patch; ++i) {
-        for (Index j = left; j < left + winograd_patch; ++j) {
-          const bool is_inside = i >= 0 && i < x.shape[2] && j >= 0 && j < x.shape[3];
-          *pixel++ = is_inside ? sample + i * x.strides[2] + j * x.strides[3] : zeros;
-        }
-      }
-      winograd_input(inputs + part * inputs_size() + row * block_depth_, inputs_step(), patch,
-                     depth.size());
+      winograd_input(inputs + part * inputs_size() + row * block_depth_, inputs_step(),
+                     Square<winograd_patch>(frame, c_.x, corner, depth.begin).pixels, depth.size());
     }
   }
 
@@ -188,7 +162,7 @@ class Winograd {
 
     const View& y = c_.y;
     for (Index row = 0; row < tiles.size(); ++row) {
-      const Corner corner = corner_of(tiles.begin + row);
+      const Tiles::Corner corner = grid_.corner(tiles.begin + row);
       const Index offset =
           corner.sample * y.strides[0] + corner.row * y.strides[2] + corner.column * y.strides[3];
       winograd_output(c_.destination(frame, offset, channels), {y.strides[2], y.strides[3]},
@@ -199,7 +173,9 @@ class Winograd {
   }
 
   Convolution c_;
-  Index inputs_, outputs_, across_, down_, tiles_, panels_;
+  Index inputs_, outputs_;
+  Tiles grid_;
+  Index tiles_, panels_;
   bool shares_weights_;
   Index depth_blocks_, block_depth_, tile_blocks_, block_tiles_;
   View weights_, shared_;
@@ -212,8 +188,7 @@ bool pays_off(const Convolution& convolution) {
   const Shape& y = convolution.y.shape;
   const auto inputs = static_cast<double>(convolution.x.shape[1]);
   const auto outputs = static_cast<double>(round_up(y[1], vector_lanes));
-  const auto tiles =
-      static_cast<double>(y[0] * divide_up(y[2], winograd_tile) * divide_up(y[3], winograd_tile));
+  const auto tiles = static_cast<double>(Tiles(y).count());
   const double direct = static_cast<double>(y[0] * y[2] * y[3]) * 9 * inputs * outputs;
   const double products = (tiles + 4) * winograd_points * (inputs + 12) * outputs;
   return products + 300 * tiles * (inputs + outputs) < 0.9 * direct;
@@ -222,10 +197,8 @@ bool pays_off(const Convolution& convolution) {
 }  // namespace
 
 bool try_winograd(Schedule& schedule, const Convolution& convolution) {
-  const Window& window = convolution.window;
-  const bool fits = convolution.w.element == BP_F32 && convolution.w.shape[0] == 1 &&
-                    window.extents == Shape{3, 3} && window.strides == Shape{1, 1} &&
-                    window.dilations == Shape{1, 1};
+  const bool fits =
+      convolution.w.shape[0] == 1 && suits_winograd(convolution.w.element, convolution.window);
   if (!fits || !pays_off(convolution)) return false;
   Winograd(schedule, convolution).add_to(schedule);
   return true;

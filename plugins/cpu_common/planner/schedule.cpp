@@ -101,7 +101,8 @@ void Schedule::add(const char* label, Span<const View> touched, Index items, Ste
     storage.first_step = std::min(storage.first_step, step);
     storage.last_step = step;
   }
-  const Index before = step > 0 ? program_.steps.back().items_before + program_.steps.back().items : 0;
+  const Index before =
+      step > 0 ? program_.steps.back().items_before + program_.steps.back().items : 0;
   program_.steps.push_back({label, node_, items, before, std::move(body)});
   program_.threads = std::max<std::uint32_t>(program_.threads, std::min(items, threads()));
   program_.workspace_bytes = std::max<std::uint64_t>(program_.workspace_bytes, workspace.bytes());

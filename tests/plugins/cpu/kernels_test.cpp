@@ -124,7 +124,7 @@ TEST_P(CpuTest, WinogradConvolutionsStayNearFloat64) {
       {1, 1, 32, 48, {28, 28}, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
       {3, 1, 37, 41, {33, 18}, {3, 3}, {1, 1}, {1, 1}, {0, 2, 1, 0}},
       {1, 1, 200, 136, {7, 7}, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
-      {2, 1, 136, 72, {14, 13}, {3, 3}, {1, 1}, {1, 1}, {3, 0, 0, 4}},
+      {4, 1, 136, 72, {14, 13}, {3, 3}, {1, 1}, {1, 1}, {3, 0, 0, 4}},
   };
   for (const Convolution& c : cases) {
     SCOPED_TRACE(c.describe());
@@ -199,8 +199,8 @@ TEST_P(CpuTest, Bfloat16ProductsRoundTheirFactorsAndNothingElse) {
 }
 
 TEST_P(CpuTest, AttentionMatchesItsParts) {
-  const std::int64_t sizes[][4] = {
-      {1, 37, 16, 16}, {53, 53, 32, 32}, {30, 71, 7, 19}, {71, 5, 64, 3}};
+  const std::int64_t sizes[][4] = {{1, 37, 16, 16}, {53, 53, 32, 32},  {30, 71, 7, 19},
+                                   {71, 5, 64, 3},  {50, 300, 80, 72}, {2, 300, 64, 64}};
   for (const auto& size : sizes) {
     for (int variant = 0; variant < 4; ++variant) {
       SCOPED_TRACE(concat(Ints(size, 4), ", variant ", variant));

@@ -1,0 +1,62 @@
+// What Winograd's convolution and its weight gradient share.
+#pragma once
+
+#include "operators/convolution.hpp"
+
+namespace backplane::cpu {
+
+/// Keeps the matrices of the 36 points out of each other's cache sets.
+inline constexpr Index winograd_skew = 16;
+/// The most channels that are transformed at once.
+inline constexpr Index winograd_channels = 128;
+
+inline bool suits_winograd(bp_element element, const Window& window) {
+  return element == BP_F32 && window.extents == Shape{3, 3} && window.strides == Shape{1, 1} &&
+         window.dilations == Shape{1, 1};
+}
+
+/// The tiles that cover an output, in row-major order.
+class Tiles {
+ public:
+  struct Corner {
+    Index sample, row, column;
+  };
+
+  explicit Tiles(const Shape& y)
+      : down_(divide_up(y[2], winograd_tile)),
+        across_(divide_up(y[3], winograd_tile)),
+        count_(y[0] * down_ * across_) {}
+
+  Index count() const { return count_; }
+  Corner corner(Index tile) const {
+    return {tile / across_ / down_, tile / across_ % down_ * winograd_tile,
+            tile % across_ * winograd_tile};
+  }
+  Corner input_corner(Index tile, const Window& window) const {
+    const Corner output = corner(tile);
+    return {output.sample, output.row - window.before[0], output.column - window.before[1]};
+  }
+
+ private:
+  Index down_, across_, count_;
+};
+
+/// The pixels of a square, from some channel on. Those outside the tensor read as zeros.
+template <int side>
+struct Square {
+  Square(const Frame& frame, const View& view, Tiles::Corner corner, Index channel) {
+    static constexpr float zeros[winograd_channels] = {};
+    const float* sample = frame.at<float>(view, corner.sample * view.strides[0] + channel);
+    const float** pixel = pixels;
+    for (Index i = corner.row; i < corner.row + side; ++i) {
+      for (Index j = corner.column; j < corner.column + side; ++j) {
+        const bool is_inside = i >= 0 && i < view.shape[2] && j >= 0 && j < view.shape[3];
+        *pixel++ = is_inside ? sample + i * view.strides[2] + j * view.strides[3] : zeros;
+      }
+    }
+  }
+
+  const float* pixels[side * side];
+};
+
+}  // namespace backplane::cpu
