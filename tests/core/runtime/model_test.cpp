@@ -13,6 +13,10 @@
 namespace backplane::testing {
 namespace {
 
+// Nothing orders one queue's work with another's, so each has a lane of its own in every buffer.
+constexpr std::uint64_t lane_bytes = 32;
+constexpr std::uint64_t lanes = 256;
+
 enum class Sort { device, queue, buffer, constant, plan, loan };
 
 struct Event {
@@ -27,7 +31,7 @@ struct Entry {
   bp_handle handle;
   Sort sort;
   int device;
-  std::uint64_t bytes;
+  std::uint64_t bytes;  ///< A size; for a queue or a plan, where its lane starts.
   Event release;
   std::atomic<int> successful_releases{0};
 };
@@ -41,6 +45,7 @@ struct World {
   Runtime runtime;
   Graph graph = add_constant_graph(4);
   Event shutdown = {};
+  std::atomic<std::uint64_t> queues = 0;
   std::mutex mutex = {};
   std::deque<Entry> entries = {};
   std::array<std::atomic<int>, BP_FAILED + 1> seen = {};
@@ -119,10 +124,12 @@ class Caller {
     }
   }
 
-  void make_queue() { make(Sort::queue, 0, bp_queue_create, pick(Sort::device).handle); }
+  void make_queue() {
+    make(Sort::queue, world_.queues++ * lane_bytes, bp_queue_create, pick(Sort::device).handle);
+  }
 
   void allocate() {
-    const std::uint64_t bytes = random_() % 8 * 8;
+    const std::uint64_t bytes = random_() % 4 == 0 ? random_() % 8 * 8 : lanes * lane_bytes;
     make(Sort::buffer, bytes, bp_buffer_allocate, pick(Sort::device).handle, BP_MEMORY_DEVICE,
          bytes);
   }
@@ -140,7 +147,8 @@ class Caller {
     const Entry& queue = pick(Sort::queue);
     const Entry& constant = pick(Sort::constant);
     demand(constant.bytes == 16);
-    make(Sort::plan, 0, bp_plan_create, queue.handle, world_.graph.handle(), &constant.handle, 1);
+    make(Sort::plan, queue.bytes, bp_plan_create, queue.handle, world_.graph.handle(),
+         &constant.handle, 1);
   }
 
   void lend() {
@@ -152,10 +160,11 @@ class Caller {
 
   /// A source and a target of 16 bytes each.
   std::array<bp_binding, 2> places() {
+    const std::uint64_t lane = used_[0]->bytes;
     std::array<bp_binding, 2> ends{};
     for (bp_binding& end : ends) {
       const Entry& buffer = pick(Sort::buffer);
-      end = {buffer.handle, random_() % 3 * 8};
+      end = {buffer.handle, lane + random_() % 3 * 8};
       demand(end.offset + 16 <= buffer.bytes);
     }
     demand(ends[0].buffer != ends[1].buffer || ends[0].offset + 16 <= ends[1].offset ||
