@@ -40,7 +40,8 @@ add_compile_options(
   "$<$<AND:$<BOOL:${BACKPLANE_WERROR}>,$<COMPILE_LANGUAGE:C,CXX>>:-Werror>")
 
 if(BACKPLANE_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  # Optimizing instrumented code takes far longer than it saves, but for the kernels.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
   add_compile_options(-fsanitize=${BACKPLANE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${BACKPLANE_SANITIZE})

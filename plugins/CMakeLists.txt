@@ -1,3 +1,7 @@
+if(BACKPLANE_SANITIZE)
+  add_compile_options(-O1)
+endif()
+
 add_subdirectory(cpu_common)
 add_subdirectory(cpu_generic)
 

@@ -11,6 +11,9 @@ target_compile_definitions(backplane_test_support PRIVATE
   BACKPLANE_SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
 target_link_libraries(backplane_test_support PUBLIC GTest::gmock GTest::gtest_main)
 
+# The tests with the label "lifetime", which also run under the sanitizers.
+add_custom_target(lifetime_tests)
+
 # backplane_add_test(<name> SOURCES <file>... [LIBRARIES <target>...] [NEEDS <target>...]
 #                    [LABELS <label>])
 # NEEDS names the plugins and programs that the test uses without linking them.
@@ -23,7 +26,9 @@ function(backplane_add_test name)
   if(arg_NEEDS)
     add_dependencies(${name} ${arg_NEEDS})
   endif()
-  if(NOT arg_LABELS)
+  if(arg_LABELS STREQUAL "lifetime")
+    add_dependencies(lifetime_tests ${name})
+  elseif(NOT arg_LABELS)
     set(arg_LABELS ${name})
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
