@@ -1,6 +1,7 @@
 #include "device/constant.hpp"
 
 #include <cstring>
+#include <mutex>
 
 #include "scalar/arithmetic.hpp"
 #include "scalar/scalar.hpp"

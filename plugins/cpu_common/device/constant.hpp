@@ -2,10 +2,10 @@
 
 #include <backplane/kit/backend.hpp>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "device/memory.hpp"
+#include "device/process_lock.hpp"
 #include "device/resources.hpp"
 #include "planner/packing.hpp"
 
@@ -39,7 +39,7 @@ class Constant final : public kit::Constant {
 
   Resources& resources_;
   TensorType type_;
-  std::mutex mutex_;
+  ProcessLock mutex_;
   std::shared_ptr<Memory> dense_;
   bool dense_is_read_ = false;
   std::vector<Form> forms_;

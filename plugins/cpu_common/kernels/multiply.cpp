@@ -100,9 +100,13 @@ BP_INLINE inline void multiply_tile(const Block& block, const Strip& strip, Inde
         [&](int i, int v) BP_INLINE { sums[i][v] += read(block.addend, strip.c_rows[i], v); });
   }
   if (block.activation.kind == Activation::Kind::clamp) {
-    for_tile<rows, vectors>([&](int i, int v) BP_INLINE {
-      sums[i][v] = clamp(sums[i][v], block.activation.low, block.activation.high);
-    });
+    const Vec low = splat(block.activation.low), high = splat(block.activation.high);
+    for_tile<rows, vectors>([&](int i, int v)
+                                BP_INLINE { sums[i][v] = at_least(sums[i][v], low); });
+    if (block.activation.high < infinity) {
+      for_tile<rows, vectors>([&](int i, int v)
+                                  BP_INLINE { sums[i][v] = at_most(sums[i][v], high); });
+    }
   }
   float* c = static_cast<float*>(block.c) + column;
   for_tile<rows, vectors>([&](int i, int v) BP_INLINE {
@@ -154,7 +158,7 @@ void choose_ahead(const Block& block, Index index, Index strips, Index steps, St
   strip.ahead_turn = 0;
   strip.ahead_panel = block.b_panel;
   if (block.next_b != nullptr && block.next_b != block.b && index < turn << halvings) {
-    strip.ahead_turn = width_of_panel >> halvings;
+    strip.ahead_turn = block.b_step >> halvings;
     strip.ahead = static_cast<const float*>(block.next_b) + index * steps / turn * strip.ahead_turn;
   } else if (strip.a[last] - strip.a[0] == last * steps && block.a_step == 1) {
     strip.ahead = strip.a[last] + steps;

@@ -32,8 +32,14 @@ RightSide packed_right_side(Schedule& schedule, const Product& product) {
   const bool may_narrow = schedule.precision() == BP_PRECISION_BF16 && is_contiguous &&
                           product.b.element == BP_F32 && schedule.is_constant(product.b);
   const Multiply narrow = may_narrow ? find_multiply_pairs() : nullptr;
-  Packing packing{product.b.element_size(), product.b.offset, {}, product.b_depth, product.columns,
-                  product.b_column_stride,  narrow != nullptr};
+  Packing packing{.element_size = product.b.element_size(),
+                  .offset = product.b.offset,
+                  .batch = {},
+                  .depth = product.b_depth,
+                  .columns = product.columns,
+                  .column_stride = product.b_column_stride,
+                  .width = std::min(panel_width, round_up(product.columns, 16)),
+                  .in_pairs = narrow != nullptr};
   // A matrix that is broadcast over the batch is packed once.
   const Shape &extents = product.b_batch.extents(), &strides = product.b_batch.strides();
   for (std::size_t i = 0; i < extents.size(); ++i) {
@@ -42,7 +48,7 @@ RightSide packed_right_side(Schedule& schedule, const Product& product) {
   RightSide b{find_multiply(product.b.element),
               schedule.pack(product.b, packing),
               {},
-              panel_width,
+              packing.width,
               packing.panel_size(),
               product.a_depth.run_stride() >= far_step ? deepest_far : deepest_block};
   Index stride = packing.batch.count() * packing.matrix_size();
@@ -208,7 +214,7 @@ class BlockedProduct {
         block.next_b = index + 1 < blocks_ ? panels_of(frame, index + 1, 0) : nullptr;
         block.activation = p_.epilogue.activation;
       }
-      if (b_.step != panel_width) block.next_b = nullptr;
+      if (b_.step > panel_width) block.next_b = nullptr;
       b_.multiply(block);
       block.addend = block.c;
       block.bias = nullptr;

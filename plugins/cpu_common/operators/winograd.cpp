@@ -17,8 +17,8 @@ class Winograd {
         outputs_(c_.y.shape[1]),
         grid_(c_.y.shape),
         tiles_(grid_.count()),
-        panels_(divide_up(outputs_, panel_width)),
         shares_weights_(tiles_ > outputs_) {
+    choose_blocks(schedule.threads());
     c_.x = contiguous_along(schedule, c_.x, 1);
     const View& w = c_.w;
     weights_ = schedule.pack(w, {w.element_size(),
@@ -26,8 +26,8 @@ class Winograd {
                                  {},
                                  w.axes(3, 5).append(inputs_, w.strides[2]),
                                  outputs_,
-                                 w.strides[1]});
-    choose_blocks(schedule.threads());
+                                 w.strides[1],
+                                 width_});
     if (shares_weights_) {
       shared_ = schedule.allocate(BP_F32, {panels_, depth_blocks_, weights_size()});
       own_ = workspace_.add<float>(depth_blocks_ * inputs_size());
@@ -76,6 +76,10 @@ class Winograd {
 
  private:
   void choose_blocks(Index threads) {
+    // Threads that share a panel all transform its weights, so narrower panels come first.
+    width_ = std::min(panel_width, round_up(outputs_, 16));
+    if (!shares_weights_ && width_ == 64 && outputs_ < threads * width_) width_ /= 2;
+    panels_ = divide_up(outputs_, width_);
     depth_blocks_ = divide_up(inputs_, shares_weights_ ? winograd_channels : winograd_channels / 2);
     block_depth_ = round_up(divide_up(inputs_, depth_blocks_), 16);
     depth_blocks_ = divide_up(inputs_, block_depth_);
@@ -93,8 +97,8 @@ class Winograd {
 
   // A block of each side has a matrix for each point.
   Index inputs_step() const { return block_tiles_ * block_depth_ + winograd_skew; }
-  Index weights_step() const { return block_depth_ * panel_width + winograd_skew; }
-  Index sums_step() const { return block_tiles_ * panel_width + winograd_skew; }
+  Index weights_step() const { return block_depth_ * width_ + winograd_skew; }
+  Index sums_step() const { return block_tiles_ * width_ + winograd_skew; }
   Index inputs_size() const { return winograd_points * inputs_step(); }
   Index weights_size() const { return winograd_points * weights_step(); }
 
@@ -108,12 +112,12 @@ class Winograd {
   }
 
   const float* taps_of(const Frame& frame, Index panel, Index part) const {
-    return frame.at<float>(weights_, (panel * 9 * inputs_ + part * block_depth_) * panel_width);
+    return frame.at<float>(weights_, (panel * 9 * inputs_ + part * block_depth_) * width_);
   }
 
   void transform_weights(const Frame& frame, Index panel, Index part, float* target) const {
-    winograd_weights(target, weights_step(), taps_of(frame, panel, part), inputs_ * panel_width,
-                     depth_of(part).size() * panel_width);
+    winograd_weights(target, weights_step(), taps_of(frame, panel, part), inputs_ * width_,
+                     depth_of(part).size() * width_);
   }
 
   /// Adds the products of one block of the depth to the sums.
@@ -140,23 +144,23 @@ class Winograd {
       block.next_b =
           shares_weights_
               ? weights + (point + 1) * weights_step()
-              : next_taps + (point / 4 * inputs_ + point % 4 * block_depth_ / 4) * panel_width;
+              : next_taps + (point / 4 * inputs_ + point % 4 * block_depth_ / 4) * width_;
       multiply_floats(block);
     }
   }
 
   void compute(const Frame& frame, Index tile_block, Index panel, const float* inputs) const {
-    const Range tiles = tiles_of(tile_block), channels = chunk(outputs_, panel_width, panel);
+    const Range tiles = tiles_of(tile_block), channels = chunk(outputs_, width_, panel);
     Index input_rows[most_tiles], sum_rows[most_tiles];
     for (Index row = 0; row < tiles.size(); ++row) {
       input_rows[row] = row * block_depth_;
-      sum_rows[row] = row * panel_width;
+      sum_rows[row] = row * width_;
     }
     Block block;
     block.rows = tiles.size();
     block.columns = round_up(channels.size(), vector_lanes);
     block.a_rows = input_rows;
-    block.b_step = panel_width;
+    block.b_step = width_;
     block.c_rows = sum_rows;
     for (Index part = 0; part < depth_blocks_; ++part) multiply(frame, block, panel, part, inputs);
 
@@ -175,9 +179,9 @@ class Winograd {
   Convolution c_;
   Index inputs_, outputs_;
   Tiles grid_;
-  Index tiles_, panels_;
+  Index tiles_;
   bool shares_weights_;
-  Index depth_blocks_, block_depth_, tile_blocks_, block_tiles_;
+  Index width_, panels_, depth_blocks_, block_depth_, tile_blocks_, block_tiles_;
   View weights_, shared_;
   Workspace workspace_;
   Workspace::Array<float> own_, sums_;

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "kernels/kernels.hpp"
-
 namespace backplane::cpu {
 namespace {
 
@@ -23,8 +21,8 @@ Cut cut_of(const Packing& packing) {
   const Index depth = packing.depth.count(), panels = packing.panels();
   const bool by_rows = packing.column_stride == 1;
   const Index height = std::min(depth, by_rows ? Index{32} : Index{8192});
-  const Index width = std::clamp<Index>(elements / (height * panel_width), 1, panels);
-  return {height, width, divide_up(depth, height), divide_up(panels, width)};
+  const Index across = std::clamp<Index>(elements / (height * packing.width), 1, panels);
+  return {height, across, divide_up(depth, height), divide_up(panels, across)};
 }
 
 /// Calls visit(panel, source, rows, columns) on each piece of a part, with offsets in bytes.
@@ -37,7 +35,7 @@ void for_pieces(const Packing& packing, Index part, Visit visit) {
   const Index matrix = part / cut.panel_parts, run = packing.depth.run_length();
   const Index source = packing.offset + packing.batch.offset(matrix);
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
-    const Range columns = chunk(packing.columns, panel_width, panel);
+    const Range columns = chunk(packing.columns, packing.width, panel);
     const Index packed = (matrix * packing.panels() + panel) * packing.panel_size();
     for (Index k = depth.begin; k < depth.end;) {
       const Index rows = std::min(depth.end - k, run - k % run);
@@ -51,16 +49,14 @@ void for_pieces(const Packing& packing, Index part, Visit visit) {
 }
 
 /// Writes one row into its half of a row of pairs.
-void pack_half(BFloat16* pairs, const float* row, Index stride, Index width) {
-  for (Index j = 0; j < panel_width; ++j) pairs[2 * j] = BFloat16(j < width ? row[j * stride] : 0);
+void pack_half(BFloat16* pairs, const float* row, Index stride, Index used, Index width) {
+  for (Index j = 0; j < width; ++j) pairs[2 * j] = BFloat16(j < used ? row[j * stride] : 0);
 }
 
 }  // namespace
 
-Index Packing::panels() const { return divide_up(columns, panel_width); }
-Index Packing::panel_size() const {
-  return divide_up(depth.count(), in_pairs ? 2 : 1) * panel_width;
-}
+Index Packing::panels() const { return divide_up(columns, width); }
+Index Packing::panel_size() const { return divide_up(depth.count(), in_pairs ? 2 : 1) * width; }
 
 Index Packing::parts() const {
   const Cut cut = cut_of(*this);
@@ -85,28 +81,27 @@ bool Packing::takes_each_once(Index count) const {
 
 void Packing::pack(std::byte* packed, const std::byte* source, Index part) const {
   const Steps steps{depth.run_stride(), column_stride};
-  const Index row_bytes = panel_width * element_size;
-  for_pieces(*this, part, [&](Index panel, Index from, Range rows, Index width) {
+  const Index row_bytes = width * element_size;
+  for_pieces(*this, part, [&](Index panel, Index from, Range rows, Index used) {
     if (!in_pairs) {
       std::byte* target = packed + panel + rows.begin * row_bytes;
-      if (width < panel_width) std::memset(target, 0, rows.size() * row_bytes);
-      return copy_matrix(target, {panel_width, 1}, source + from, steps, rows.size(), width,
-                         element_size);
+      if (used < width) std::memset(target, 0, rows.size() * row_bytes);
+      return copy_matrix(target, {width, 1}, source + from, steps, rows.size(), used, element_size);
     }
     const auto* row = reinterpret_cast<const float*>(source + from);
     for (Index k = rows.begin; k < rows.end; ++k) {
       auto* pairs = reinterpret_cast<BFloat16*>(packed + panel + k / 2 * row_bytes);
-      pack_half(pairs + k % 2, row + (k - rows.begin) * steps.row, steps.column, width);
-      if (k % 2 == 0 && k + 1 == depth.count()) pack_half(pairs + 1, nullptr, 0, 0);
+      pack_half(pairs + k % 2, row + (k - rows.begin) * steps.row, steps.column, used, width);
+      if (k % 2 == 0 && k + 1 == depth.count()) pack_half(pairs + 1, nullptr, 0, 0, width);
     }
   });
 }
 
 void Packing::unpack(std::byte* source, const std::byte* packed, Index part) const {
-  for_pieces(*this, part, [&](Index panel, Index to, Range rows, Index width) {
+  for_pieces(*this, part, [&](Index panel, Index to, Range rows, Index used) {
     copy_matrix(source + to, {depth.run_stride(), column_stride},
-                packed + panel + rows.begin * panel_width * element_size, {panel_width, 1},
-                rows.size(), width, element_size);
+                packed + panel + rows.begin * width * element_size, {width, 1}, rows.size(), used,
+                element_size);
   });
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "kernels/kernels.hpp"
 #include "planner/view.hpp"
 
 namespace backplane::cpu {
 
-/// How a batch of matrices is rearranged to be a product's right side: in panels of panel_width
+/// How a batch of matrices is rearranged to be a product's right side: in panels of `width`
 /// columns, each of which is read from start to end. The last panel is filled up with zeros.
 struct Packing {
   Index element_size = 0;
@@ -13,6 +14,7 @@ struct Packing {
   Axes depth;
   Index columns = 0;
   Index column_stride = 0;
+  Index width = panel_width;
   /// Whether float32 becomes bfloat16, with two rows in one. This cannot be unpacked.
   bool in_pairs = false;
 
