@@ -74,7 +74,14 @@ void transpose(float* target, Index target_step, const float* source, Index sour
 /// For elements of four bytes, with the target's columns next to each other.
 void copy_words(float* target, Index step, const float* source, Steps from, Index rows,
                 Index columns) {
-  if (from.column == 1) {
+  if (from.column == 1 && columns == 16) {
+    // Packing and depthwise convolution gather single cache lines. The shorter this loop, the more
+    // of them are on their way at once.
+    for (Index i = 0; i < rows; ++i, target += step, source += from.row) {
+      BP_UNROLL
+      for (int at = 0; at < 16; at += lanes) store(target + at, load(source + at));
+    }
+  } else if (from.column == 1) {
     for (Index i = 0; i < rows; ++i) {
       for_vectors(columns, [&](Index at, auto width) BP_INLINE {
         store(target + i * step + at, load(source + i * from.row + at, width), width);

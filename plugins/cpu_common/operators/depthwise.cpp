@@ -26,7 +26,8 @@ class Depthwise {
     height_ = divide_up(lines, bands_);
     groups_ = divide_up(c_.y.shape[1], depthwise_group);
     tasks_ = c_.y.shape[0] * bands_ * groups_;
-    grain_ = divide_up(8 * item_elements, height_ * pixels * taps_ * depthwise_group);
+    grain_ = std::max(divide_up(8 * item_elements, height_ * pixels * taps_ * depthwise_group),
+                      tasks_ / (8 * threads));
     band_ = workspace_.add<float>(covered(0, height_) * pitch_);
     windows_ = workspace_.add<Index>(height_ * pixels);
     pixels_ = workspace_.add<Index>(height_ * pixels);
