@@ -1,1 +1,8 @@
-target_sources(backplane_commands PRIVATE bench.cpp)
+target_sources(backplane_commands PRIVATE
+  bench.cpp kernels.cpp model.cpp model_inputs.cpp peak.cpp workload.cpp)
+
+set_source_files_properties(peak.cpp
+  TARGET_DIRECTORY backplane_commands PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+# It only prints, and is slow to optimize.
+set_source_files_properties(bench.cpp
+  TARGET_DIRECTORY backplane_commands PROPERTIES COMPILE_OPTIONS -O0)
