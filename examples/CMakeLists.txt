@@ -1,3 +1,5 @@
 add_subdirectory(demo)
 add_subdirectory(hosts)
 add_subdirectory(mpi_train)
+add_subdirectory(plugin_c)
+add_subdirectory(plugin_cpp)

@@ -2,6 +2,7 @@
 
 #include <backplane/host/operators.hpp>
 #include <future>
+#include <thread>
 
 #include "bench/timing.hpp"
 #include "bench/workload.hpp"
@@ -13,7 +14,7 @@ using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
 using Floats16 = float __attribute__((vector_size(64)));
 
-constexpr int rounds = 4'000'000;
+constexpr int rounds = 100'000;
 
 /// Gives the operations done. There are enough independent chains to keep every unit busy.
 template <class Floats, int chains>
@@ -51,15 +52,17 @@ double with_widest_vectors() { return multiply_and_add<Floats4, 24>(); }
 }  // namespace
 
 double cpu_peak_gflops(std::uint32_t threads) {
-  double flops = 0;
-  const auto all_threads = [&] {
-    std::vector<std::future<double>> others(threads - 1);
-    for (auto& other : others) other = std::async(std::launch::async, with_widest_vectors);
-    flops = with_widest_vectors();
-    for (auto& other : others) flops += other.get();
+  // The median of short bursts leaves out those that another process interrupted.
+  const auto one_thread = [] {
+    double flops = 0;
+    const auto times = time_calls([&] { flops = with_widest_vectors(); }, 0.1, 3);
+    return flops / percentile(times, 0.5) / 1e6;
   };
-  const double best = std::ranges::min(time_calls(all_threads, 0.15, 3));
-  return flops / best / 1e6;
+  std::vector<std::future<double>> rates(std::min(threads, std::thread::hardware_concurrency()));
+  for (auto& rate : rates) rate = std::async(std::launch::async, one_thread);
+  double total = 0;
+  for (auto& rate : rates) total += rate.get();
+  return total;
 }
 
 double product_peak_gflops(const Device& device, bp_precision precision) {

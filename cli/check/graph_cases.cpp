@@ -93,7 +93,9 @@ class Grower {
     const Value a = p_.input(p_.ordinary(shape)), b = p_.input(p_.weights(shape, side));
     switch (p_.variant % 6) {
       case 0: p_.graph.update(a, a + b); return p_.graph.update(b, a * b);
-      case 1: p_.graph.update(a, b); return p_.graph.update(b, a);
+      case 1:
+        p_.graph.update(a, node(BP_OP_RESHAPE, {b}, {{BP_ATTR_SHAPE, shape}}));
+        return p_.graph.update(b, a);
       case 2: return p_.graph.update(a, transpose(a, {1, 0}));
       case 3: return p_.graph.update(random_.pick({a, b}), matmul(a, b));
       case 4: return p_.graph.update(a, a - slice(a, {0, 0}, {1, side}));

@@ -1,0 +1,13 @@
+backplane_add_plugin(planted VERSION 1.0.0 FAMILY cpu PRIORITY 1 SOURCES planted_plugin.cpp
+                     OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/check)
+target_link_libraries(backplane_planted PRIVATE ${CMAKE_DL_LIBS})
+target_compile_options(backplane_planted PRIVATE -O0)
+
+backplane_add_test(check_test SOURCES check_test.cpp reference_test.cpp
+  LIBRARIES backplane_commands
+  NEEDS backplane_cli backplane_helper backplane_planted ${backplane_plugins})
+
+if(BACKPLANE_BUILD_EXAMPLES)
+  target_sources(check_test PRIVATE examples_test.cpp)
+  add_dependencies(check_test backplane_relu backplane_dense)
+endif()

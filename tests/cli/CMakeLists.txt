@@ -1,1 +1,2 @@
 add_subdirectory(run)
+add_subdirectory(bench)

@@ -93,11 +93,12 @@ void matmul(const Call& call) {
     const Matrix a(call[0], batch, call.node.flag(BP_ATTR_TRANSPOSE_A));
     const Matrix b(call[1], batch, call.node.flag(BP_ATTR_TRANSPOSE_B));
     for (std::int64_t i = 0; i < y.shape()[batch_rank]; ++i) {
-      for (std::int64_t j = 0; j < b.columns(); ++j) {
-        Sum sum(y.format);
-        for (std::int64_t k = 0; k < a.columns(); ++k) sum.add(a(i, k), b(k, j));
-        y[position++] = sum.total();
+      std::vector<Sum> row(static_cast<std::size_t>(b.columns()), Sum(y.format));
+      for (std::int64_t k = 0; k < a.columns(); ++k) {
+        std::int64_t j = 0;
+        for (Sum& sum : row) sum.add(a(i, k), b(k, j++));
       }
+      for (const Sum& sum : row) y[position++] = sum.total();
     }
   }
 }

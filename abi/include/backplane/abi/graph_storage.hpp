@@ -18,6 +18,20 @@ struct GraphStorage {
   std::vector<std::uint32_t> constants;
   std::vector<bp_output> outputs;
 
+  /// Keeps a graph past the call that lent it.
+  static GraphStorage copy_of(const bp_graph& graph) {
+    return {graph.precision,
+            copied<bp_tensor>(graph.tensors),
+            copied<bp_node>(graph.nodes),
+            copied<bp_attribute>(graph.attributes),
+            copied<std::uint32_t>(graph.operands),
+            copied<std::int64_t>(graph.integers),
+            copied<double>(graph.reals),
+            copied<std::uint32_t>(graph.inputs),
+            copied<std::uint32_t>(graph.constants),
+            copied<bp_output>(graph.outputs)};
+  }
+
   /// Valid until the storage changes.
   bp_graph data() const {
     return {sizeof(bp_graph),  precision,        array(tensors),  array(nodes),
@@ -56,6 +70,12 @@ struct GraphStorage {
   template <class T>
   static bp_array array(const std::vector<T>& items) {
     return {items.data(), size(items), sizeof(T)};
+  }
+  template <class T>
+  static std::vector<T> copied(const bp_array& from) {
+    std::vector<T> copies(from.count);
+    for (std::uint32_t i = 0; i < from.count; ++i) copies[i] = BP_ITEM(T, from, i);
+    return copies;
   }
   template <class T>
   static bp_range append(std::vector<T>& items, Span<const T> more) {
