@@ -7,7 +7,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libboost-dev nlohmann-json3-dev l
   zlib1g-dev libstb-dev libprotozero-dev libgtest-dev libgmock-dev
 TEST_PACKAGES := qemu-user dataset-fashion-mnist
 
-.PHONY: build demo test
+.PHONY: build compare demo test
 
 build:
 	cmake --preset $(PRESET)
@@ -24,3 +24,11 @@ test:
 	$(MAKE) build
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --output-junit results.xml
 	@echo "Skipped for want of a GPU: $$(grep -c 'needs a GPU' build/results.xml) tests"
+
+compare:
+	@tools/install-packages.sh $(BUILD_PACKAGES) libbenchmark-dev python3-venv time
+	cmake --preset $(PRESET) -DBACKPLANE_BUILD_BENCHMARKS=ON
+	cmake --build build --parallel $(JOBS) --target compare_programs
+	python3 -m venv build/compare/venv
+	build/compare/venv/bin/pip install --quiet --requirement bench/compare/requirements.txt
+	build/compare/venv/bin/python bench/compare/compare.py --write docs/performance.md

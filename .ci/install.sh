@@ -64,6 +64,24 @@ c++ -std=c++17 -Wl,--as-needed stranger/host.cpp "${flags[@]}" -o cpp_host
 prints cpu_ env LD_LIBRARY_PATH="$lib" ./c_host cpu
 prints cpu_ env LD_LIBRARY_PATH="$lib" ./cpp_host cpu
 
+step "the example plugins and the manual's, dropped into a copy of the installed tree"
+cp -r "$root"/examples/plugin_{c,cpp} .
+mkdir plugin_manual
+code_block() { sed -n "/^\`\`\`$1/,/^\`\`\`$/{/^\`/!p}" "$root/docs/writing-a-plugin.md"; }
+code_block cpp >plugin_manual/negate.cpp
+code_block cmake >plugin_manual/CMakeLists.txt
+cp -r "$prefix" extended
+for example in plugin_c plugin_cpp plugin_manual; do
+  quietly cmake -G Ninja -S "$example" -B "$example/build" -DCMAKE_PREFIX_PATH="$prefix"
+  quietly cmake --build "$example/build"
+  quietly "$prefix/bin/backplane" check "$example"/build/*.so --only '*/float32/1' --only lifecycle
+done
+explain=(extended/bin/backplane run "$root/examples/demo/classifier.onnx" --device cpu --explain)
+cp plugin_c/build/*.so "extended/${lib#"$prefix"}/backplane"
+prints relu:0 "${explain[@]}"
+cp plugin_cpp/build/*.so "extended/${lib#"$prefix"}/backplane"
+prints dense:0 "${explain[@]}"
+
 step "find_package, the plugin kit and bundles"
 configure c -DONLY_C=ON -DCMAKE_PREFIX_PATH="$prefix"
 quietly cmake --build c

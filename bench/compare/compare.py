@@ -48,8 +48,7 @@ class Comparison:
         self.options = options
         self.workers = workers
         self.scratch = scratch
-        self.plugins = cpu_plugins(options.build)
-        self.best = self.plugins[0]
+        self.best = cpu_plugins(options.build)[0]
 
     def chosen(self, *names: str) -> list[str]:
         wanted = self.options.contender
@@ -62,7 +61,9 @@ class Comparison:
                 figures[name].append(turn())
         return {name: statistics.median(values) for name, values in figures.items()}
 
-    def load(self, names: list[str], threads: int, model: Path, inputs: list[Path]) -> dict[str, Turn]:
+    def load(
+        self, names: list[str], threads: int, model: Path, inputs: list[Path]
+    ) -> dict[str, Turn]:
         """Has each contender run the model once, and holds its results against the last one's."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         for name in names:
@@ -90,7 +91,7 @@ class Comparison:
         return folder / f"{name}.onnx", inputs
 
     def model(self, name: str, batch: int, threads: int) -> dict[str, float]:
-        narrow = ["cpu_avx2", "OpenVINO AVX2", "PyTorch AVX2"] if "cpu_avx2" in self.plugins else []
+        narrow = ["cpu_avx2", "OpenVINO AVX2", "PyTorch AVX2"] if self.best == "cpu_avx512" else []
         plain = ["cpu_generic"] if (name, batch, threads) == ("resnet50", 1, 1) else []
         names = self.chosen(self.best, *plain, *narrow, "OpenVINO", "PyTorch", "ONNX Runtime")
         return self.alternate(self.load(names, threads, *self.model_files(name, batch)))
@@ -177,7 +178,9 @@ def main() -> None:
         help="such as resnet50, board:16, '*:1', matmul:1024, training or start (default: all)",
     )
     parser.add_argument("--build", type=Path, default=ROOT / "build")
-    parser.add_argument("--models", type=Path, help="seeded exports (default: BUILD/compare/models)")
+    parser.add_argument(
+        "--models", type=Path, help="seeded exports (default: BUILD/compare/models)"
+    )
     parser.add_argument("--threads", type=int, action="append", help="default: 1 and all cores")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
     parser.add_argument(

@@ -73,7 +73,9 @@ def products(rows: list[Row], ours: str) -> list[str]:
     for row in rows:
         if {ours, "OpenBLAS"} <= row.figures.keys():
             side = int(row.case.split(":")[1])
-            we, they, peak = (2 * side**3 / row.figures[x] / 1e6 for x in (ours, "OpenBLAS", "peak"))
+            we, they, peak = (
+                2 * side**3 / row.figures[x] / 1e6 for x in (ours, "OpenBLAS", "peak")
+            )
             rates = [f"{rate:.1f}" for rate in (we, they, peak)]
             lines.append([str(side), *rates, f"{we / peak:.0%}", f"{we / they:.2f}"])
     columns = ["Side", ours, "OpenBLAS", "FMA peak", "Share of peak", "Ratio"]
@@ -121,7 +123,9 @@ def draw_chart(rows: list[Row], best: str, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    colours = {best: "#1f6feb"} | dict(zip(FULL_PEERS, ["#57606a", "#8c959f", "#c4ccd4"], strict=True))
+    colours = {best: "#1f6feb"} | dict(
+        zip(FULL_PEERS, ["#57606a", "#8c959f", "#c4ccd4"], strict=True)
+    )
     rows = [row for row in rows if row.kind == "model" and colours.keys() <= row.figures.keys()]
     if not rows:
         raise SystemExit("the chart needs a model that every runtime has run")
