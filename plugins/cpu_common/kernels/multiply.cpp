@@ -149,17 +149,18 @@ Index depth_of(const Block& block) {
   return depth;
 }
 
-/// The first strips fetch the next block of `b`, as slowly as they can, since it may come from main
+/// The last strips fetch the next block of `b`, as slowly as they can, since it may come from main
 /// memory. The others fetch the rows of `a` that follow, if those are one stretch.
 void choose_ahead(const Block& block, Index index, Index strips, Index steps, Strip& strip) {
   const Index last = strip.rows - 1;
   const int halvings = strips >= 4 * turn ? 2 : (strips >= 2 * turn ? 1 : 0);
+  const Index place = strips > turn ? index - (strips - (turn << halvings)) : index;
   strip.ahead = static_cast<const float*>(block.b);
   strip.ahead_turn = 0;
   strip.ahead_panel = block.b_panel;
-  if (block.next_b != nullptr && block.next_b != block.b && index < turn << halvings) {
+  if (block.next_b != nullptr && block.next_b != block.b && place >= 0) {
     strip.ahead_turn = block.b_step >> halvings;
-    strip.ahead = static_cast<const float*>(block.next_b) + index * steps / turn * strip.ahead_turn;
+    strip.ahead = static_cast<const float*>(block.next_b) + place * steps / turn * strip.ahead_turn;
   } else if (strip.a[last] - strip.a[0] == last * steps && block.a_step == 1) {
     strip.ahead = strip.a[last] + steps;
     strip.ahead_turn = block.columns > 4 * Index{width_of_panel} ? turn : width_of_panel;

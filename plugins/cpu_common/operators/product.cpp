@@ -1,15 +1,15 @@
 #include "operators/product.hpp"
 
+#include <unistd.h>
+
 #include "scalar/scalar.hpp"
 
 namespace backplane::cpu {
 namespace {
 
 /// The longest sum that a tile takes at once. Its rows of `a` then fit the first-level cache.
-constexpr Index deepest_block = 512;
-/// The elements of `b` in a block. It shares the second-level cache with the next one.
-constexpr Index block_elements = 32768;
-constexpr Index tallest_block = 40 * Index{tile_rows};
+constexpr Index deepest_block = 1024;
+constexpr Index tallest_block = 80 * Index{tile_rows};
 /// The fewest multiplications that are worth handing to another thread.
 constexpr Index least_work = 1 << 17;
 
@@ -89,6 +89,13 @@ struct Blocking {
   Index columns;
 };
 
+/// The elements of `b` in a block: a quarter of the second-level cache, which also holds the next
+/// block and what streams through.
+Index block_elements() {
+  static const Index cache = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
+  return cache / 4 / Index{sizeof(float)};
+}
+
 Index even_part(Index count, Index most, Index multiple) {
   return round_up(divide_up(count, divide_up(count, most)), multiple);
 }
@@ -98,7 +105,7 @@ Blocking choose_blocking(const Product& product, const RightSide& b, Index threa
   const Index depth = product.a_depth.count(), columns = product.columns;
   Blocking size{};
   size.depth = even_part(depth, b.deepest, 4);
-  const Index panels = block_elements * b.rows_per_step / size.depth / panel_width;
+  const Index panels = block_elements() * b.rows_per_step / size.depth / panel_width;
   size.columns = even_part(columns, std::max<Index>(panels, 1) * panel_width, panel_width);
   size.rows = even_part(rows, tallest_block, tile_rows);
   // While each thread has rows enough to repay reading all of `b`, it keeps to the same ones from
@@ -147,7 +154,7 @@ class BlockedProduct {
         row_blocks_(divide_up(rows_, size_.rows)),
         column_blocks_(divide_up(product.columns, size_.columns)),
         blocks_(product.c_batch.count() * row_blocks_ * column_blocks_),
-        grain_(divide_up(least_work, size_.rows * size_.columns * depth_)),
+        grain_(choose_grain(schedule.threads())),
         a_rows_(workspace_.add<Index>(size_.rows)),
         c_rows_(workspace_.add<Index>(size_.rows)),
         runs_(workspace_.add<Run>(size_.depth / product.a_depth.run_length() + 2)) {}
@@ -161,10 +168,26 @@ class BlockedProduct {
 
   void operator()(const Frame& frame, Index item) const {
     const Range own = chunk(blocks_, grain_, item);
-    for (Index index = own.begin; index < own.end; ++index) compute(frame, index);
+    // Neighbouring blocks use the same rows of `a`, so each part of the depth serves all in turn.
+    for (Index part = 0; part * size_.depth < depth_; ++part) {
+      const Range depth = chunk(depth_, size_.depth, part);
+      const Span<const Run> runs = list_runs(depth, runs_.in(frame));
+      for (Index index = own.begin; index < own.end; ++index) {
+        const bool wraps = index + 1 == own.end && depth.end < depth_;
+        const Index next = wraps ? own.begin : index + 1;
+        const Index next_k = wraps ? depth.end : (next < own.end ? depth.begin : 0);
+        const bool fetches = next < blocks_ && b_.step <= panel_width;
+        compute(frame, index, depth, runs, fetches ? panels_of(frame, next, next_k) : nullptr);
+      }
+    }
   }
 
  private:
+  Index choose_grain(Index threads) const {
+    const Index worthwhile = divide_up(least_work, size_.rows * size_.columns * depth_);
+    return std::max(worthwhile, std::min<Index>(blocks_ / (16 * threads), 16));
+  }
+
   Index matrix_of(Index index) const { return index / column_blocks_ / row_blocks_; }
   Range columns_of(Index index) const {
     return chunk(p_.columns, size_.columns, index % column_blocks_);
@@ -184,7 +207,8 @@ class BlockedProduct {
     return {runs, count};
   }
 
-  void compute(const Frame& frame, Index index) const {
+  void compute(const Frame& frame, Index index, Range depth, Span<const Run> runs,
+               const void* next_b) const {
     const Index matrix = matrix_of(index);
     const Range rows = chunk(rows_, size_.rows, index / column_blocks_ % row_blocks_);
     const Range columns = columns_of(index);
@@ -202,23 +226,17 @@ class BlockedProduct {
     block.b_panel = b_.panel;
     block.c = frame.at(p_.c, corner);
     block.c_rows = c_rows_.in(frame);
-    block.addend = frame.optional(p_.epilogue.residual, corner);
-    block.bias = frame.optional(p_.epilogue.bias, matrix * p_.bias_stride + columns.begin);
-    for (Index part = 0; part * size_.depth < depth_; ++part) {
-      const Range depth = chunk(depth_, size_.depth, part);
-      block.runs = list_runs(depth, runs_.in(frame));
-      block.b = panels_of(frame, index, depth.begin);
-      if (depth.end < depth_) {
-        block.next_b = panels_of(frame, index, depth.end);
-      } else {
-        block.next_b = index + 1 < blocks_ ? panels_of(frame, index + 1, 0) : nullptr;
-        block.activation = p_.epilogue.activation;
-      }
-      if (b_.step > panel_width) block.next_b = nullptr;
-      b_.multiply(block);
+    block.runs = runs;
+    block.b = panels_of(frame, index, depth.begin);
+    block.next_b = next_b;
+    if (depth.begin == 0) {
+      block.addend = frame.optional(p_.epilogue.residual, corner);
+      block.bias = frame.optional(p_.epilogue.bias, matrix * p_.bias_stride + columns.begin);
+    } else {
       block.addend = block.c;
-      block.bias = nullptr;
     }
+    if (depth.end == depth_) block.activation = p_.epilogue.activation;
+    b_.multiply(block);
   }
 
   Product p_;
