@@ -4,10 +4,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <climits>
 #include <cstdint>
+#include <thread>
 
 namespace backplane::core {
 
@@ -41,7 +43,12 @@ class Beacon {
   }
 
   void wait_past(std::uint32_t seen, std::chrono::nanoseconds spin) {
-    if (spin_until([&] { return value() != seen; }, spin)) return;
+    // After a moment the core is offered to others, since the awaited thread may be among them.
+    const std::chrono::nanoseconds moment = std::chrono::microseconds(20);
+    for (auto left = spin; left.count() > 0; left -= moment) {
+      if (spin_until([&] { return value() != seen; }, std::min(left, moment))) return;
+      std::this_thread::yield();
+    }
     ++sleepers_;
     while (value() == seen) futex(FUTEX_WAIT_PRIVATE, seen);
     --sleepers_;
