@@ -182,7 +182,7 @@ def main() -> None:
         "--models", type=Path, help="seeded exports (default: BUILD/compare/models)"
     )
     parser.add_argument("--threads", type=int, action="append", help="default: 1 and all cores")
-    parser.add_argument("--rounds", type=int, default=3, help="turns of each contender")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of each contender")
     parser.add_argument(
         "--contender",
         action="append",

@@ -40,9 +40,12 @@ void run_in_every_way(Subject& subject, const Problem& problem) {
   run("the third run of a second plan, with new data at the same addresses", aligned,
       second_poison);
 
+  // A plan that went on reading the old addresses would otherwise find the right data there.
+  aligned.load_zeros(queue);
   Placement unaligned(device, problem, solution, Layout::unaligned);
   run("a later run at other addresses, aligned to one element only", unaligned, first_poison);
   if (device.has(BP_FEATURE_HOST_MEMORY)) {
+    unaligned.load_zeros(queue);
     Placement fenced(device, problem, solution, Layout::fenced);
     run("a run in which each tensor ends at an unreadable page", fenced, second_poison);
   }

@@ -113,10 +113,9 @@ void allocation(Subject& subject, const Work& work) {
       expect(address % 64 == 0, "a buffer of ", bytes, " bytes is not aligned to 64");
     }
   }
-  for (const std::uint64_t bytes : {std::uint64_t{1} << 60, UINT64_MAX - 7}) {
-    subject.set_stage(concat("allocating ", bytes, " bytes"));
-    expect_out_of_memory("it", [&] { device.allocate(bytes); });
-  }
+  // More than any device has, yet not so much that the core refuses it by itself.
+  constexpr std::uint64_t too_much = (std::uint64_t{1} << 48) + 64;
+  expect_out_of_memory("allocating 256 TiB", [&] { device.allocate(too_much); });
   subject.set_stage("running after a failed allocation");
   Job(device, work).run();
 }

@@ -211,7 +211,7 @@ bp_status self_test(bp_plugin* /*plugin*/, std::uint32_t /*device*/, bp_error* e
 
 bp_status allocate(bp_plugin_device* device, std::uint64_t bytes, bp_plugin_buffer** buffer,
                    bp_error* error) {
-  if (planted("size_overflow")) bytes = std::max<std::uint64_t>((bytes + 63) / 64 * 64, 64);
+  if (planted("size_overflow")) bytes = static_cast<std::uint32_t>(bytes);
   return honest->allocate(device, bytes, buffer, error);
 }
 
