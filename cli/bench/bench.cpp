@@ -119,6 +119,7 @@ class Bench final : public Command {
           if (peak > 0) m.peak_share = m.gflops / peak;
         } catch (const Error& error) {
           m.failure = error.what();
+          if (json_) note(concat(m.workload, " failed on ", m.device, ": ", m.failure));
         }
         all.push_back(std::move(m));
       }

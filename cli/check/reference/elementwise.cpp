@@ -143,7 +143,9 @@ void select(const Call& call) {
     y.at(at) = condition.whole != 0 ? a : b;
     if (condition.error > 0) {
       const double apart = std::abs(a.value - b.value) + std::max(a.error, b.error);
-      y.at(at).error = a.is_integer() || std::isnan(apart) ? infinity : apart;
+      // The other choice is off by all of that, unlike a rounding. The factor keeps a later sum of
+      // products, which takes errors as independent, sound for nine such terms.
+      y.at(at).error = a.is_integer() || std::isnan(apart) ? infinity : 3 * apart;
     }
   }
 }

@@ -63,6 +63,16 @@ void store(Tensor& tensor, bool is_last) {
   }
 }
 
+/// A fused product may start its sum from a bias or a residual, which is then rounded at each term.
+void allow_for_fused_sum(const Call& call) {
+  constexpr double steps = 32;
+  Tensor& y = call.result();
+  for (const Shape& at : Indices(y.shape())) {
+    const double size = std::abs(call[0].at(at).value) + std::abs(call[1].at(at).value);
+    if (std::isfinite(size)) y.at(at).error += steps * y.format->arithmetic * size;
+  }
+}
+
 }  // namespace
 
 std::vector<NodeView> live_nodes(GraphView graph) {
@@ -87,6 +97,7 @@ std::vector<Tensor> evaluate(GraphView graph, Span<const Tensor> inputs,
   for (std::size_t i = 0; i < constants.size(); ++i) tensors[graph.constants()[i]] = constants[i];
 
   const std::vector<NodeView> nodes = live_nodes(graph);
+  bool after_product = false;
   for (const NodeView& node : nodes) {
     std::vector<const Tensor*> operands;
     for (const std::uint32_t id : node.inputs()) operands.push_back(&tensors[id]);
@@ -95,7 +106,11 @@ std::vector<Tensor> evaluate(GraphView graph, Span<const Tensor> inputs,
     for (std::size_t i = 0; i < results.size(); ++i) {
       results[i] = Tensor(node.output_type(i), precision);
     }
-    dispatch({node, operands, results});
+    const Call call{node, operands, results};
+    dispatch(call);
+    after_product = after_product || node.op() == BP_OP_MATMUL || node.op() == BP_OP_CONV;
+    const bool adds = node.op() == BP_OP_ADD || node.op() == BP_OP_SUB;
+    if (after_product && adds && results[0].format != nullptr) allow_for_fused_sum(call);
     for (Tensor& result : results) store(result, &node == &nodes.back());
   }
   return tensors;
