@@ -114,7 +114,7 @@ class Exporter {
   }
 
   std::string write_layer(const LayerMark& mark, const Names& inputs) {
-    if (mark.kind == LayerMark::dropout) {
+    if (mark.kind == LayerMark::Kind::dropout) {
       return file_.add("Dropout", {inputs[0], file_.scalar(BP_F32, mark.share)});
     }
     return file_.add("BatchNormalization", inputs,

@@ -9,8 +9,8 @@ namespace backplane::train {
 
 /// A layer that is written as ONNX's own operator, so that the file can be trained further.
 struct LayerMark {
-  enum Kind { dropout, batch_norm };
-  Kind kind = dropout;
+  enum class Kind { dropout, batch_norm };
+  Kind kind = Kind::dropout;
   std::vector<std::uint32_t> inputs;
   double share = 0;  ///< The dropout's ratio, or the norm's momentum.
   double epsilon = 0;

@@ -163,7 +163,7 @@ Value Trace::dropout(Value x, double ratio) {
   if (ratio == 0) return x;
   // A tensor of its own, to carry the mark.
   const Value y = node(BP_OP_RESHAPE, {x}, {{BP_ATTR_SHAPE, x.shape()}});
-  marks_[y.id()] = {LayerMark::dropout, {x.id()}, ratio, 0};
+  marks_[y.id()] = {LayerMark::Kind::dropout, {x.id()}, ratio, 0};
   return y;
 }
 
@@ -184,7 +184,7 @@ Value Trace::batch_norm(const std::string& name, Value x, double momentum, doubl
 
   if (mode_ == Mode::inference || network_.weights_[mean].frozen) {
     const Value y = batch_norm_inference(x, norm);
-    marks_[y.id()] = {LayerMark::batch_norm,
+    marks_[y.id()] = {LayerMark::Kind::batch_norm,
                       {x.id(), norm.scale.id(), norm.bias.id(), norm.mean.id(), norm.variance.id()},
                       momentum,
                       epsilon};

@@ -230,7 +230,9 @@ def check(name: str, build: Path, device: str) -> float:
 
 def usable_devices(build: Path) -> list[str]:
     report = subprocess.check_output([build / "bin" / "backplane", "doctor", "--json"])
-    return sorted({plugin["name"] for plugin in json.loads(report)["plugins"] if plugin["accepted"]})
+    return sorted(
+        {plugin["name"] for plugin in json.loads(report)["plugins"] if plugin["accepted"]}
+    )
 
 
 def main() -> int:
