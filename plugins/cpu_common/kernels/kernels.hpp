@@ -137,8 +137,8 @@ inline constexpr int winograd_patch = 6;
 inline constexpr int winograd_points = 36;
 
 void winograd_input(float* points, Index step, const float* const* patch, Index channels);
-/// For `count` floats, a whole number of vectors, of each of the 9 taps.
-void winograd_weights(float* points, Index step, const float* taps, Index tap_step, Index count);
+/// From [channels, 9 taps, width] to [channels, width] at each point. The width is whole vectors.
+void winograd_weights(float* points, Index step, const float* taps, Index channels, Index width);
 /// Stores the first `rows` by `columns` pixels of the tile. Whole vectors of points are read.
 void winograd_output(const Destination& to, Steps steps, int rows, int columns, const float* points,
                      Index step);

@@ -111,13 +111,18 @@ void winograd_tap_gradients(float* taps, Index tap_step, const float* points, In
       [](auto in, auto out) BP_INLINE { weight_gradient_line(in, out); });
 }
 
-void winograd_weights(float* points, Index step, const float* taps, Index tap_step, Index count) {
-  for (Index at = 0; at < count; at += lanes) {
+void winograd_weights(float* points, Index step, const float* taps, Index channels, Index width) {
+  for (Index at = 0, within = 0; at < channels * width; at += lanes) {
     Vec half[winograd_patch][3];
     BP_UNROLL
     for (int column = 0; column < 3; ++column) {
-      weight_line([&](int i) BP_INLINE { return load(taps + (i * 3 + column) * tap_step + at); },
+      weight_line([&](int i) BP_INLINE { return load(taps + (i * 3 + column) * width + within); },
                   [&](int i, Vec value) BP_INLINE { half[i][column] = value; });
+    }
+    within += lanes;
+    if (within == width) {
+      within = 0;
+      taps += 9 * width;
     }
     float* target = points + at;
     BP_UNROLL

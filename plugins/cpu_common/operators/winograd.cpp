@@ -21,13 +21,8 @@ class Winograd {
     choose_blocks(schedule.threads());
     c_.x = contiguous_along(schedule, c_.x, 1);
     const View& w = c_.w;
-    weights_ = schedule.pack(w, {w.element_size(),
-                                 w.offset,
-                                 {},
-                                 w.axes(3, 5).append(inputs_, w.strides[2]),
-                                 outputs_,
-                                 w.strides[1],
-                                 width_});
+    weights_ = schedule.pack(
+        w, {w.element_size(), w.offset, {}, w.axes(2, 5), outputs_, w.strides[1], width_});
     if (shares_weights_) {
       shared_ = schedule.allocate(BP_F32, {panels_, depth_blocks_, weights_size()});
       own_ = workspace_.add<float>(depth_blocks_ * inputs_size());
@@ -80,10 +75,12 @@ class Winograd {
     width_ = std::min(panel_width, round_up(outputs_, 16));
     if (!shares_weights_ && width_ == 64 && outputs_ < threads * width_) width_ /= 2;
     panels_ = divide_up(outputs_, width_);
-    depth_blocks_ = divide_up(inputs_, shares_weights_ ? winograd_channels : winograd_channels / 2);
+    // A block of weights that is made on the spot shares the second-level cache with the sums.
+    const bool is_roomy = shares_weights_ || (panel_width <= 16 && tiles_ <= most_tiles);
+    depth_blocks_ = divide_up(inputs_, is_roomy ? winograd_channels : winograd_channels / 2);
     block_depth_ = round_up(divide_up(inputs_, depth_blocks_), 16);
     depth_blocks_ = divide_up(inputs_, block_depth_);
-    tile_blocks_ = divide_up(tiles_, shares_weights_ ? 4 * Index{tile_rows} : most_tiles);
+    tile_blocks_ = divide_up(tiles_, shares_weights_ ? 6 * Index{tile_rows} : most_tiles);
     const Index per_block = shares_weights_ ? 1 : panels_;
     while (tile_blocks_ * per_block < 4 * threads && tile_blocks_ * per_block % threads != 0 &&
            tiles_ / (tile_blocks_ + 1) >= tile_rows - 1) {
@@ -112,12 +109,12 @@ class Winograd {
   }
 
   const float* taps_of(const Frame& frame, Index panel, Index part) const {
-    return frame.at<float>(weights_, (panel * 9 * inputs_ + part * block_depth_) * width_);
+    return frame.at<float>(weights_, (panel * inputs_ + part * block_depth_) * 9 * width_);
   }
 
   void transform_weights(const Frame& frame, Index panel, Index part, float* target) const {
-    winograd_weights(target, weights_step(), taps_of(frame, panel, part), inputs_ * width_,
-                     depth_of(part).size() * width_);
+    winograd_weights(target, weights_step(), taps_of(frame, panel, part), depth_of(part).size(),
+                     width_);
   }
 
   /// Adds the products of one block of the depth to the sums.
@@ -140,11 +137,9 @@ class Winograd {
       block.b = weights + point * weights_step();
       block.c = sums_.in(frame) + point * sums_step();
       block.addend = part > 0 ? block.c : nullptr;
-      // Each product fetches the next one's weights, or a quarter of one of the next block's taps.
-      block.next_b =
-          shares_weights_
-              ? weights + (point + 1) * weights_step()
-              : next_taps + (point / 4 * inputs_ + point % 4 * block_depth_ / 4) * width_;
+      // Each product fetches the next one's weights, or its share of the next block's taps.
+      block.next_b = shares_weights_ ? weights + (point + 1) * weights_step()
+                                     : next_taps + point * block_depth_ / 4 * width_;
       multiply_floats(block);
     }
   }
