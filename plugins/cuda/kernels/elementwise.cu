@@ -1,0 +1,307 @@
+// One kernel interprets any chain of elementwise operators. A thread takes several elements through
+// each term, which makes the decoding cheap beside the memory traffic, and nothing is compiled at
+// run time.
+#include "kernels/launch.cuh"
+
+namespace backplane::cuda::kernels {
+namespace {
+
+using Source = Formula::Source;
+
+template <class T>
+constexpr int width = std::is_same_v<T, float> ? 8 : 1;
+
+struct Operand {
+  Elements elements;
+  int step;     ///< Between a thread's elements.
+  bool packed;  ///< Whether a thread's elements are one aligned vector.
+  int strides[BP_MAX_RANK];
+};
+
+struct Instruction {
+  std::uint8_t op, round_to;
+  bool kept;  ///< Whether a term after the next one reads the result.
+  Source sources[3];
+};
+
+template <class T>
+struct Job {
+  int threads, rank, length;
+  int run_axis, run_extent;  ///< The axis along which a thread's elements lie.
+  Divisor extents[BP_MAX_RANK];
+  Instruction code[Formula::most_terms];
+  T scalars[Formula::most_leaves];
+  Operand result;
+  Operand operands[Formula::most_leaves];
+};
+
+template <class T>
+__device__ __noinline__ T rare(int op, T a, T b) {
+  if constexpr (is_integer<T>) {
+    switch (op) {
+      case BP_OP_DIV: return b == 0 ? 0 : b == -1 ? times<T>(a, -1) : a / b;
+      case BP_OP_REM: return b == 0 || b == -1 ? 0 : a % b;
+      default: {
+        if (b < 0) return a == 1 || a == -1 ? (b % 2 == 0 ? 1 : a) : 0;
+        T power = 1;
+        for (; b != 0; b /= 2, a = times(a, a)) power = b % 2 != 0 ? times(power, a) : power;
+        return power;
+      }
+    }
+  } else {
+    switch (op) {
+      case BP_OP_FLOOR: return floor(a);
+      case BP_OP_CEIL: return ceil(a);
+      case BP_OP_ROUND: return rint(a);
+      case BP_OP_SQRT: return sqrt(a);
+      case BP_OP_EXPM1: return expm1(a);
+      case BP_OP_LOG: return log(a);
+      case BP_OP_LOG1P: return log1p(a);
+      case BP_OP_SIN: return sin(a);
+      case BP_OP_COS: return cos(a);
+      case BP_OP_TAN: return tan(a);
+      case BP_OP_ASIN: return asin(a);
+      case BP_OP_ACOS: return acos(a);
+      case BP_OP_ATAN: return atan(a);
+      case BP_OP_SINH: return sinh(a);
+      case BP_OP_COSH: return cosh(a);
+      case BP_OP_ASINH: return asinh(a);
+      case BP_OP_ACOSH: return acosh(a);
+      case BP_OP_ATANH: return atanh(a);
+      case BP_OP_ERF: return erf(a);
+      case BP_OP_REM: return fmod(a, b);
+      default: return b == 2 ? a * a : b == 3 ? a * a * a : pow(a, b);
+    }
+  }
+}
+
+template <class T, int N>
+__device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, N>& z) {
+  const auto each = [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = static_cast<T>(function(x[i], y[i]));
+  };
+  switch (op) {
+    case BP_OP_CAST: return;
+    case BP_OP_ADD: return each([](T a, T b) { return plus(a, b); });
+    case BP_OP_SUB: return each([](T a, T b) { return plus(a, times<T>(b, -1)); });
+    case BP_OP_MUL: return each([](T a, T b) { return times(a, b); });
+    case BP_OP_MAX: return each([](T a, T b) { return larger(a, b); });
+    case BP_OP_MIN: return each([](T a, T b) { return smaller(a, b); });
+    case BP_OP_RELU: return each([](T a, T) { return a < 0 ? 0 : a; });
+    case BP_OP_NEG: return each([](T a, T) { return times<T>(a, -1); });
+    case BP_OP_ABS: return each([](T a, T) { return a < 0 ? times<T>(a, -1) : a == 0 ? 0 : a; });
+    case BP_OP_SIGN: return each([](T a, T) { return a > 0 ? 1 : a < 0 ? -1 : a; });
+    case BP_OP_EQUAL: return each([](T a, T b) { return a == b; });
+    case BP_OP_LESS: return each([](T a, T b) { return a < b; });
+    case BP_OP_LESS_EQUAL: return each([](T a, T b) { return a <= b; });
+    case BP_OP_AND: return each([](T a, T b) { return a != 0 && b != 0; });
+    case BP_OP_OR: return each([](T a, T b) { return a != 0 || b != 0; });
+    case BP_OP_NOT: return each([](T a, T) { return a == 0; });
+    case BP_OP_SELECT:
+#pragma unroll
+      for (int i = 0; i < N; ++i) x[i] = x[i] != 0 ? y[i] : z[i];
+      return;
+    default: break;
+  }
+  if constexpr (!is_integer<T>) {
+    switch (op) {
+      case BP_OP_DIV: return each([](T a, T b) { return a / b; });
+      case BP_OP_EXP: return each([](T a, T) { return exp(a); });
+      case BP_OP_TANH: return each([](T a, T) { return tanh(a); });
+      case BP_OP_SIGMOID: return each([](T a, T) { return 1 / (1 + exp(-a)); });
+      case BP_OP_GELU:
+        return each([](T a, T) { return a * T(0.5) * (1 + erf(a * T(0.70710678118654752))); });
+      case BP_OP_GELU_TANH:
+        return each([](T a, T) {
+          return a * T(0.5) * (1 + tanh(T(0.79788456080286536) * (a + T(0.044715) * a * a * a)));
+        });
+      default: break;
+    }
+  }
+  each([op](T a, T b) { return rare(op, a, b); });
+}
+
+template <class T>
+__device__ T round_to(bp_element element, T value) {
+  if (element == BP_BOOL) return value != 0;
+  if constexpr (is_integer<T>) {
+    if (element == BP_I32) return static_cast<std::int32_t>(value);
+    if (element == BP_I8) return static_cast<std::int8_t>(value);
+    if (element == BP_U8) return static_cast<std::uint8_t>(value);
+  } else if constexpr (std::is_same_v<T, float>) {
+    if (element == BP_F16) return __half2float(__float2half(value));
+    if (element == BP_BF16) return __bfloat162float(__float2bfloat16(value));
+  }
+  return value;
+}
+
+/// A thread's place: where its elements start on each axis, and how many it has.
+struct Place {
+  int coordinates[BP_MAX_RANK];
+  int rank, count;
+
+  __device__ int offset(const Operand& operand) const {
+    int at = coordinates[0] * operand.strides[0];
+    if (rank > 1) {
+#pragma unroll
+      for (int axis = 1; axis < BP_MAX_RANK; ++axis) at += coordinates[axis] * operand.strides[axis];
+    }
+    return at;
+  }
+};
+
+template <class T, int N = width<T>>
+__device__ Pack<T, N> read(const Operand& operand, const Place& place) {
+  const int at = place.offset(operand);
+  const Elements elements = operand.elements;
+  if (N == 1 || operand.step == 0) return Pack<T, N>::filled(elements.load<T>(at));
+  Pack<T, N> pack;
+  if (elements.element == BP_BOOL) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      pack[i] = elements.as<std::uint8_t>()[at + min(i, place.count - 1) * operand.step] != 0;
+    }
+    return pack;
+  }
+  if (operand.packed && place.count == N) return elements.load_pack<T, N>(at);
+  elements.visit<T>([&](auto* items) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      pack[i] = static_cast<T>(items[at + min(i, place.count - 1) * operand.step]);
+    }
+  });
+  return pack;
+}
+
+template <class T, int N = width<T>>
+__global__ void __launch_bounds__(block_threads)
+    evaluate_kernel(const __grid_constant__ Job<T> job) {
+  int position = thread_index();
+  const bool idle = position >= job.threads;
+  Place place{{}, job.rank, N};
+#pragma unroll
+  for (int axis = 0; axis < BP_MAX_RANK; ++axis) {
+    if (axis >= job.rank) break;
+    place.coordinates[axis] = job.extents[axis].peel(position);
+    if (axis == job.run_axis) place.count = min(N, job.run_extent - place.coordinates[axis] * N);
+  }
+  take_turn();
+  if (idle) return;
+
+  Pack<T, N> kept[Formula::most_terms];
+  Pack<T, N> last{};
+  for (int term = 0; term < job.length; ++term) {
+    const Instruction& instruction = job.code[term];
+    const auto fetch = [&](Source source) {
+      if (source.kind == Source::operand) return read<T>(job.operands[source.index], place);
+      if (source.kind == Source::scalar) return Pack<T, N>::filled(job.scalars[source.index]);
+      if (source.kind == Source::term && source.index != term - 1) return kept[source.index];
+      return last;
+    };
+    Pack<T, N> x = fetch(instruction.sources[0]);
+    const Pack<T, N> y = fetch(instruction.sources[1]);
+    apply(instruction.op, x, y, fetch(instruction.sources[2]));
+    if (instruction.round_to != 0) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) x[i] = round_to(instruction.round_to, x[i]);
+    }
+    if (instruction.kept) kept[term] = x;
+    last = x;
+  }
+
+  const int at = place.offset(job.result);
+  if (job.result.packed && place.count == N) return job.result.elements.store_pack(at, last);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < place.count) job.result.elements.store(at + i * job.result.step, last[i]);
+  }
+}
+
+/// A thread's elements run along the result's innermost axis. Neighbouring threads follow that axis
+/// too, unless an operand is transposed: they then follow the operand's, and both sides use whole
+/// sectors of memory. Gives the place of the former axis.
+int arrange(std::vector<Axis>& axes) {
+  for (std::size_t tensor = 1; tensor < axes[0].strides.size(); ++tensor) {
+    if (axes[0].strides[tensor] < 8) continue;
+    for (auto axis = axes.begin() + 1; axis != axes.end(); ++axis) {
+      if (axis->strides[tensor] != 1 || axis->extent < 8) continue;
+      std::rotate(axes.begin(), axis, axis + 1);
+      return 1;
+    }
+  }
+  return 0;
+}
+
+template <class T>
+void run(const Stream& stream, const Formula& formula, Span<const Tensor> operands,
+         const Tensor& y) {
+  std::vector<Shape> strides{y.strides};
+  for (const Tensor& operand : operands) strides.push_back(operand.strides);
+  std::vector<Axis> axes = merge_axes(y.shape, strides);
+
+  Job<T> job{};
+  job.run_axis = width<T> > 1 ? arrange(axes) : 0;
+  job.run_extent = static_cast<int>(axes[job.run_axis].extent);
+  job.rank = static_cast<int>(axes.size());
+  job.threads = 1;
+  for (int axis = 0; axis < job.rank; ++axis) {
+    job.extents[axis] = divide_up(axes[axis].extent, axis == job.run_axis ? width<T> : 1);
+    job.threads *= job.extents[axis].value;
+  }
+  const auto describe = [&](const Tensor& tensor, std::size_t index) {
+    Operand operand{tensor, static_cast<int>(axes[job.run_axis].strides[index]), false, {}};
+    operand.packed =
+        operand.step == 1 && working_element(tensor.element) == BP_F32 && tensor.is_aligned();
+    for (int axis = 0; axis < job.rank; ++axis) {
+      const std::int64_t stride = axes[axis].strides[index] * (axis == job.run_axis ? width<T> : 1);
+      operand.strides[axis] = static_cast<int>(stride);
+      operand.packed &= stride * tensor.element_bytes() % vector_bytes == 0;
+    }
+    return operand;
+  };
+  job.result = describe(y, 0);
+  for (std::size_t i = 0; i < operands.size(); ++i) job.operands[i] = describe(operands[i], i + 1);
+
+  for (std::size_t i = 0; i < formula.scalars.size(); ++i) {
+    const Scalar& scalar = formula.scalars[i];
+    job.scalars[i] = is_integer<T> ? static_cast<T>(scalar.integer) : static_cast<T>(scalar.real);
+  }
+  for (const Formula::Term& term : formula.terms) {
+    Instruction& instruction = job.code[job.length];
+    instruction.op = static_cast<std::uint8_t>(term.op);
+    instruction.round_to = static_cast<std::uint8_t>(term.round_to);
+    for (int i = 0; i < 3; ++i) {
+      const Source source = instruction.sources[i] = term.sources[i];
+      if (source.kind == Source::term && source.index != job.length - 1) {
+        job.code[source.index].kept = true;
+      }
+    }
+    ++job.length;
+  }
+  launch(stream, thread_each(job.threads), evaluate_kernel<T>, job);
+}
+
+Formula identity(bp_element element, Source::Kind of) {
+  return {working_element(element), {{BP_OP_CAST, 0, {{of, 0}}}}, {}};
+}
+
+}  // namespace
+
+void evaluate(const Stream& stream, const Formula& formula, Span<const Tensor> operands,
+              const Tensor& y) {
+  with_working_type(formula.working,
+                    [&](auto zero) { run<decltype(zero)>(stream, formula, operands, y); });
+}
+
+void copy(const Stream& stream, const Tensor& x, const Tensor& y) {
+  evaluate(stream, identity(x.element, Source::operand), {x}, y);
+}
+
+void fill(const Stream& stream, Scalar value, const Tensor& y) {
+  Formula formula = identity(y.element, Source::scalar);
+  formula.scalars = {value};
+  evaluate(stream, formula, {}, y);
+}
+
+}  // namespace backplane::cuda::kernels

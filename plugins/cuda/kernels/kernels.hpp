@@ -1,0 +1,173 @@
+// The plugin's own kernels. Each function queues its work on a stream and returns. Tensors may have
+// any strides, and floats may differ in width, unless a comment says otherwise.
+#pragma once
+
+#include <backplane/abi/ops.h>
+
+#include "kernels/layout.hpp"
+#include "kernels/status.hpp"
+
+namespace backplane::cuda {
+
+/// What the GPU, with the code that this build has for it, can do.
+struct Capabilities {
+  int multiprocessors = 0;
+  int architecture = 0;  ///< That the code was compiled for, as in 90.
+
+  bool has_async_mma() const { return architecture >= 80; }
+  bool has_clusters() const { return architecture >= 90; }
+  bool has_early_launch() const { return architecture >= 90; }
+};
+
+struct Stream {
+  cudaStream_t handle = nullptr;
+  Capabilities gpu;
+  /// Whether a kernel may be set up while the one before it still runs.
+  bool early_launch = false;
+};
+
+/// The window of a convolution or a pool, for each spatial axis.
+struct Window {
+  Shape size, strides, pads_before, pads_after, dilations;
+};
+
+enum class Activation { none, relu, gelu_tanh };
+
+namespace kernels {
+
+/// Loads code for the current GPU, and gives the architecture that it was compiled for.
+int compiled_architecture();
+
+/// A number in the working element type of whatever uses it.
+struct Scalar {
+  double real = 0;
+  std::int64_t integer = 0;
+};
+
+/// A chain of elementwise operators. The last one gives the result.
+struct Formula {
+  static constexpr std::size_t most_terms = 16;
+  static constexpr std::size_t most_leaves = 12;
+
+  struct Source {
+    enum Kind : std::uint8_t { none, operand, scalar, term } kind = none;
+    std::uint8_t index = 0;
+  };
+  struct Term {
+    bp_op op;
+    bp_element round_to;  ///< 0 to keep the working type's width.
+    Source sources[3];
+  };
+
+  bp_element working = BP_F32;
+  std::vector<Term> terms;
+  std::vector<Scalar> scalars;
+};
+
+/// The operands have the shape of y, which may have any element type.
+void evaluate(const Stream& stream, const Formula& formula, Span<const Tensor> operands,
+              const Tensor& y);
+/// Converts as CAST does.
+void copy(const Stream& stream, const Tensor& x, const Tensor& y);
+void fill(const Stream& stream, Scalar value, const Tensor& y);
+
+/// These two write a dense, row-major y.
+void iota(const Stream& stream, const Tensor& y);
+void random(const Stream& stream, const Tensor& key, std::uint32_t sequence, const Tensor& y);
+
+/// y[i] = x[i, with indices[i] on the axis]. The indices have the shape of y.
+void gather(const Stream& stream, const Tensor& x, const Tensor& indices, std::size_t axis,
+            const Tensor& y);
+/// Changes y, which has a working element type, in place.
+void scatter(const Stream& stream, const Tensor& indices, const Tensor& updates, std::size_t axis,
+             int combine, const Tensor& y);
+/// Cuts padded images into blocks and stacks each block's pixels as channels: y[n, (i, j, c), v, u]
+/// = x[n, c, v * block[0] + i - before[0], u * block[1] + j - before[1]], and zero elsewhere. y has
+/// dense channels last, and a multiple of four of them.
+void fold_blocks(const Stream& stream, const Tensor& x, Ints block, Ints before, const Tensor& y);
+
+/// Into how many parts `reduce` should cut each reduction, so as to keep the GPU busy.
+std::int64_t reduction_parts(const Capabilities& gpu, const Layout& x, const Shape& result);
+/// Reduces the axes on which y has extent 1, and divides by `divisor`. y has one more axis in
+/// front, for the parts.
+void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y);
+
+// The next five work along the last axis.
+
+void cumulative_sum(const Stream& stream, const Tensor& x, const Tensor& y);
+
+std::int64_t top_k_workspace_bytes(const Shape& x, std::int64_t count);
+/// Writes the positions alone.
+void top_k(const Stream& stream, const Tensor& x, bool largest, const Tensor& positions,
+           void* workspace);
+
+struct Softmax {
+  bool logarithm = false;
+  /// The rest serves attention, in which a row of nothing but -infinity gives zeros.
+  bool attends = false;
+  bool causal = false;
+  double scale = 1;
+};
+/// The mask is optional, and has the shape of x.
+void softmax(const Stream& stream, const Softmax& options, const Tensor& x, const Tensor& mask,
+             const Tensor& y);
+
+/// The scale and bias are optional, dense and aligned, and have the working element type.
+void normalize(const Stream& stream, bool centred, double epsilon, const Tensor& x,
+               const Tensor& scale, const Tensor& bias, const Tensor& y);
+
+/// For MAX_POOL, MAX_POOL_INDEX and AVG_POOL.
+void pool(const Stream& stream, bp_op op, const Window& window, bool count_pads, const Tensor& x,
+          const Tensor& y);
+/// Of a maximum if x is given, else of an average.
+void pool_gradient(const Stream& stream, const Window& window, bool count_pads, const Tensor& x,
+                   const Tensor& dy, const Tensor& dx);
+
+/// Plain loops, for what the vendor's libraries do not take. The matrices have one batch axis.
+void direct_matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& y);
+/// Writes y, x or w, as the operator is CONV or one of its gradients.
+void direct_conv(const Stream& stream, bp_op op, const Window& window, std::int64_t groups,
+                 const Tensor& x, const Tensor& w, const Tensor& y);
+
+/// How tiled_conv shares out its work.
+struct Tiling {
+  int rows, columns;
+  int splits;  ///< Of the sum, over a cluster of blocks.
+};
+/// Those that can run such a product, the most promising first.
+std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int64_t columns,
+                            std::int64_t depth);
+struct TiledConv {
+  Tiling tiling;
+  Window window;
+  Activation activation;
+  bool constant_weights;  ///< They can then be fetched before the previous kernel ends.
+};
+/// A two-dimensional convolution in 16 bits, built for the least latency on small problems. All
+/// tensors are aligned, with channels last in multiples of eight, and only the images of x and y
+/// and the filters of w may lie apart. The bias is optional, and so is the residual, which lies
+/// like y.
+void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x, const Tensor& w,
+                const Tensor& bias, const Tensor& residual, const Tensor& y);
+
+inline constexpr std::int64_t widest_fused_head = 128;
+/// Attention that never stores its scores. q, k, v and y have one 16-bit type, aligned rows, and
+/// one head size, a multiple of eight. The mask is optional, and has the scores' shape.
+void fused_attention(const Stream& stream, float scale, bool causal, const Tensor& q,
+                     const Tensor& k, const Tensor& v, const Tensor& mask, const Tensor& y);
+
+/// One parameter's step. The tensors are dense and row-major. A result may be where its old value
+/// is.
+struct Update {
+  bp_op op;
+  double weight_decay, epsilon;
+  double decays[2];  ///< Of the states: MOMENTUM, BETA1 and BETA2, or RHO.
+  Tensor gradient, rate, step;
+  Tensor before[3], after[3];  ///< The parameter, then its states.
+};
+inline constexpr std::size_t most_updates = 24;
+/// All have one working element type.
+void update(const Stream& stream, Span<const Update> updates);
+
+}  // namespace kernels
+}  // namespace backplane::cuda

@@ -1,0 +1,189 @@
+// Softmax and the norms.
+#include "kernels/launch.cuh"
+
+namespace backplane::cuda::kernels {
+namespace {
+
+/// A warp takes a short row, and a block a long one. Later passes find the row in the cache.
+struct Rows {
+  Walk<3> starts;
+  int length, x_step, y_step, mask_step;
+  Elements x, y, mask;
+
+  Rows(const Tensor& input, const Tensor& output, const Shape& third_strides)
+      : starts(rows_of(input.shape), {output.strides, input.strides, third_strides}),
+        length(static_cast<int>(input.shape.back())),
+        x_step(static_cast<int>(input.strides.back())),
+        y_step(static_cast<int>(output.strides.back())),
+        mask_step(static_cast<int>(third_strides.back())),
+        x(input),
+        y(output),
+        mask() {}
+
+  Grid warp_each() const { return {dim3(divide_up(starts.count, 4)), dim3(warp_threads, 4)}; }
+  Grid grid() const {
+    const bool few = starts.count < 1024;
+    if (length <= (few ? 64 : 512)) return warp_each();
+    const std::int64_t threads = power_of_two(length / (few ? 2 : 8));
+    return {dim3(starts.count), dim3(std::clamp<std::int64_t>(threads, 2 * warp_threads, 1024))};
+  }
+
+  __device__ static int index() { return static_cast<int>(blockIdx.x * blockDim.y + threadIdx.y); }
+
+  template <class Visitor>
+  __device__ void each(Visitor&& visitor) const {
+#pragma unroll 1
+    for (int i = static_cast<int>(threadIdx.x); i < length; i += blockDim.x) visitor(i);
+  }
+};
+
+/// `queries` is the extent of the axis before the last, which is the rows' innermost.
+template <class T>
+__global__ void __launch_bounds__(1024)
+    softmax_kernel(const __grid_constant__ Rows rows, Softmax options, int queries) {
+  take_turn();
+  if (Rows::index() >= rows.starts.count) return;
+  const auto at = rows.starts(Rows::index());
+  const int last_seen = options.causal ? Rows::index() % queries : rows.length;
+  const auto scale = static_cast<T>(options.scale);
+  const auto score = [&](int i) -> T {
+    if (i > last_seen) return -INFINITY;
+    const T bias = rows.mask ? rows.mask.load<T>(at[2] + i * rows.mask_step) : 0;
+    return fma(rows.x.load<T>(at[1] + i * rows.x_step), scale, bias);
+  };
+
+  T top = -INFINITY;
+  rows.each([&](int i) { top = larger(top, score(i)); });
+  top = combine_across(top, [](T a, T b) { return larger(a, b); });
+  T sum = 0;
+  rows.each([&](int i) { sum += exp(score(i) - top); });
+  sum = sum_across(sum);
+
+  const bool blind = options.attends && top == -INFINITY;
+  const T term = options.logarithm ? log(sum) : 1 / sum;
+  rows.each([&](int i) {
+    const T shifted = score(i) - top;
+    const T value = options.logarithm ? shifted - term : exp(shifted) * term;
+    rows.y.store(at[0] + i * rows.y_step, blind ? 0 : value);
+  });
+}
+
+template <class T>
+struct Norm {
+  const T* scale;
+  const T* bias;
+  T epsilon;
+  bool centred;
+};
+
+template <class T>
+__global__ void __launch_bounds__(1024)
+    normalize_kernel(const __grid_constant__ Rows rows, Norm<T> norm) {
+  take_turn();
+  if (Rows::index() >= rows.starts.count) return;
+  const auto at = rows.starts(Rows::index());
+  const auto value = [&](int i) { return rows.x.load<T>(at[1] + i * rows.x_step); };
+  T mean = 0;
+  if (norm.centred) {
+    rows.each([&](int i) { mean += value(i); });
+    mean = sum_across(mean) / rows.length;
+  }
+  T squares = 0;
+  rows.each([&](int i) { squares += (value(i) - mean) * (value(i) - mean); });
+  const T factor = 1 / sqrt(sum_across(squares) / rows.length + norm.epsilon);
+  rows.each([&](int i) {
+    T result = (value(i) - mean) * factor;
+    if (norm.scale != nullptr) result *= norm.scale[i];
+    if (norm.bias != nullptr) result += norm.bias[i];
+    rows.y.store(at[0] + i * rows.y_step, result);
+  });
+}
+
+constexpr int pack_size = 8;
+constexpr int warp_pack = pack_size * warp_threads;
+
+/// A warp holds a row of aligned vectors in registers, and reads it once.
+template <int Packs>
+__global__ void __launch_bounds__(4 * warp_threads)
+    normalize_in_registers_kernel(const __grid_constant__ Rows rows, Norm<float> norm) {
+  using Values = Pack<float, pack_size>;
+  const auto at = rows.starts(Rows::index());
+  const int first = static_cast<int>(threadIdx.x) * pack_size;
+  const auto each_pack = [&](auto visitor) {
+#pragma unroll
+    for (int pack = 0; pack < Packs; ++pack) {
+      if (first + pack * warp_pack < rows.length) visitor(pack, first + pack * warp_pack);
+    }
+  };
+  // The parameters are needed last, and would then be a second trip to memory.
+  each_pack([&](int, int column) {
+    if (norm.scale != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.scale + column));
+    if (norm.bias != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.bias + column));
+  });
+  take_turn();
+  if (Rows::index() >= rows.starts.count) return;
+
+  Values row[Packs];
+  rows.x.visit<float>([&](auto* items) {
+    using Stored = Pack<std::decay_t<decltype(*items)>, pack_size>;
+#pragma unroll
+    for (int pack = 0; pack < Packs; ++pack) {
+      const int column = min(first + pack * warp_pack, rows.length - pack_size);
+      row[pack] = convert<float>(read_whole<Stored>(items + at[1] + column));
+    }
+  });
+  const auto average = [&](auto term) {
+    float sum = 0;
+    each_pack([&](int pack, int) {
+#pragma unroll
+      for (int i = 0; i < pack_size; ++i) sum += term(row[pack][i]);
+    });
+    return sum_across(sum) / rows.length;
+  };
+  const float mean = norm.centred ? average([](float x) { return x; }) : 0;
+  const float factor =
+      rsqrtf(average([mean](float x) { return (x - mean) * (x - mean); }) + norm.epsilon);
+  each_pack([&](int pack, int column) {
+    const Values scale = norm.scale ? read_whole<Values>(norm.scale + column) : Values::filled(1);
+    Values result = norm.bias ? read_whole<Values>(norm.bias + column) : Values{};
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) result[i] += (row[pack][i] - mean) * factor * scale[i];
+    rows.y.store_pack(at[0] + column, result);
+  });
+}
+
+}  // namespace
+
+void softmax(const Stream& stream, const Softmax& options, const Tensor& x, const Tensor& mask,
+             const Tensor& y) {
+  Rows rows(x, y, mask ? mask.strides : x.strides);
+  rows.mask = mask;
+  const auto queries = static_cast<int>(options.causal ? x.shape[x.rank() - 2] : 1);
+  with_float_type(x.element, [&](auto zero) {
+    launch(stream, rows.grid(), softmax_kernel<decltype(zero)>, rows, options, queries);
+  });
+}
+
+void normalize(const Stream& stream, bool centred, double epsilon, const Tensor& x,
+               const Tensor& scale, const Tensor& bias, const Tensor& y) {
+  const Rows rows(x, y, x.strides);
+  with_float_type(x.element, [&](auto zero) {
+    using T = decltype(zero);
+    const Norm<T> norm{reinterpret_cast<const T*>(scale.data),
+                       reinterpret_cast<const T*>(bias.data), static_cast<T>(epsilon), centred};
+    if constexpr (std::is_same_v<T, float>) {
+      const std::int64_t packs = divide_up(rows.length, warp_pack);
+      if (packs <= 8 && rows.length % pack_size == 0 && x.is_aligned() && x.has_aligned_rows() &&
+          y.is_aligned() && y.has_aligned_rows()) {
+        const auto kernel = packs <= 2   ? normalize_in_registers_kernel<2>
+                            : packs <= 3 ? normalize_in_registers_kernel<3>
+                            : packs <= 4 ? normalize_in_registers_kernel<4>
+                                         : normalize_in_registers_kernel<8>;
+        return launch(stream, rows.warp_each(), kernel, rows, norm);
+      }
+    }
+    launch(stream, rows.grid(), normalize_kernel<T>, rows, norm);
+  });
+}
+
+}  // namespace backplane::cuda::kernels

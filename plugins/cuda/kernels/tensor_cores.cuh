@@ -1,0 +1,92 @@
+// Asynchronous copies and 16-bit matrix instructions, which exist from compute capability 8.0 on.
+#pragma once
+
+#include "kernels/launch.cuh"
+
+namespace backplane::cuda::kernels {
+
+template <class Visitor>
+void with_half_type(bp_element element, Visitor&& visitor) {
+  return element == BP_F16 ? visitor(__half{}) : visitor(__nv_bfloat16{});
+}
+
+#if __CUDA_ARCH__ >= 800
+
+__device__ inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts copying the 16 bytes at `source[at]` to shared memory, or zeros if they are not `valid`.
+template <class Half>
+__device__ void copy_async(unsigned target, const Half* source, int at, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target),
+               "l"(source + (valid ? at : 0)), "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until only the latest `Pending` commits of this thread may be unfinished.
+template <int Pending>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// Four 8 x 8 matrices, spread over a warp.
+struct Fragments {
+  unsigned of[4];
+};
+
+/// Lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline Fragments load_fragments(unsigned address) {
+  Fragments f;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(f.of[0]), "=r"(f.of[1]), "=r"(f.of[2]), "=r"(f.of[3])
+               : "r"(address)
+               : "memory");
+  return f;
+}
+
+__device__ inline Fragments load_transposed_fragments(unsigned address) {
+  Fragments f;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(f.of[0]), "=r"(f.of[1]), "=r"(f.of[2]), "=r"(f.of[3])
+               : "r"(address)
+               : "memory");
+  return f;
+}
+
+/// A 16 x 8 tile of sums. Lane i holds columns 2 (i % 4) and the next, of rows i / 4 and i / 4 + 8.
+using Sums = float[4];
+
+/// Adds a 16 x 16 tile times a 16 x 8 tile, which is one half of `b`.
+template <class Half>
+__device__ void multiply_add(Sums& sums, const Fragments& a, const Fragments& b, int half) {
+#define BACKPLANE_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                      \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                \
+      : "r"(a.of[0]), "r"(a.of[1]), "r"(a.of[2]), "r"(a.of[3]), "r"(b.of[2 * half]), \
+        "r"(b.of[2 * half + 1]))
+  if constexpr (std::is_same_v<Half, __half>) {
+    BACKPLANE_MMA("f16");
+  } else {
+    BACKPLANE_MMA("bf16");
+  }
+#undef BACKPLANE_MMA
+}
+
+template <class Half>
+__device__ unsigned pair_of(float low, float high) {
+  unsigned bits;
+  if constexpr (std::is_same_v<Half, __half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+#endif
+
+}  // namespace backplane::cuda::kernels
