@@ -115,13 +115,13 @@ __global__ void __launch_bounds__(4 * warp_threads)
       if (first + pack * warp_pack < rows.length) visitor(pack, first + pack * warp_pack);
     }
   };
+  take_turn();
+  if (Rows::index() >= rows.starts.count) return;
   // The parameters are needed last, and would then be a second trip to memory.
   each_pack([&](int, int column) {
     if (norm.scale != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.scale + column));
     if (norm.bias != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.bias + column));
   });
-  take_turn();
-  if (Rows::index() >= rows.starts.count) return;
 
   Values row[Packs];
   rows.x.visit<float>([&](auto* items) {

@@ -1,0 +1,50 @@
+#include <backplane/kit/plugin_table.hpp>
+#include <backplane/kit/self_test.hpp>
+
+#include "runtime/device.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+class Backend final : public kit::Backend {
+ public:
+  static constexpr unsigned extensions = kit::host_memory | kit::device_memory | kit::streams |
+                                         kit::events | kit::memory_control | kit::profiling;
+
+  explicit Backend(const bp_host_services& host) : host_(host) {}
+
+  std::vector<kit::DeviceDescription> devices() override {
+    int count = 0;
+    check(cudaGetDeviceCount(&count), "counting the GPUs");
+    std::vector<kit::DeviceDescription> found;
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      cudaDeviceProp properties{};
+      check(cudaGetDeviceProperties(&properties, ordinal), "describing a GPU");
+      found.push_back({properties.name, 0, properties.totalGlobalMem});
+    }
+    return found;
+  }
+
+  std::unique_ptr<kit::Device> open(const bp_device_config& config) override {
+    return open(config, config.tune != 0 ? Chooser::Mode::tuned : Chooser::Mode::heuristic);
+  }
+
+  void self_test(std::uint32_t device) override {
+    const bp_device_config config{sizeof config, device, 0, 0, nullptr};
+    kit::self_test(*open(config, Chooser::Mode::vendor_only), {BP_F32, BP_F16});
+  }
+
+ private:
+  std::unique_ptr<Device> open(const bp_device_config& config, Chooser::Mode mode) {
+    const auto context = std::make_shared<const Context>(static_cast<int>(config.index));
+    const Context::Scope scope(*context);
+    return std::make_unique<Device>(context, host_, config, mode);
+  }
+
+  const bp_host_services& host_;
+};
+
+}  // namespace
+}  // namespace backplane::cuda
+
+BP_DEFINE_PLUGIN { return backplane::kit::plugin_table<backplane::cuda::Backend>(); }

@@ -1,0 +1,153 @@
+// Matrix products through cuBLASLt. Its matrices are column-major, so it is asked for y' = b' a'.
+#include <cublasLt.h>
+
+#include "products/product.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+constexpr std::uint64_t most_workspace_bytes = std::uint64_t{16} << 20;
+constexpr int most_algorithms = 8;
+
+void check_blas(cublasStatus_t code, const char* action) {
+  if (code == CUBLAS_STATUS_SUCCESS) return;
+  fail(code == CUBLAS_STATUS_ALLOC_FAILED ? BP_OUT_OF_MEMORY : BP_FAILED, "cuBLASLt failed while ",
+       action, ": ", cublasLtGetStatusName(code));
+}
+
+void described(cublasStatus_t code) { check_blas(code, "describing a matrix product"); }
+
+cudaDataType_t data_type(bp_element element) {
+  if (element == BP_F16) return CUDA_R_16F;
+  if (element == BP_BF16) return CUDA_R_16BF;
+  return element == BP_F64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+bool has_contiguous_rows(const Layout& matrix) {
+  return matrix.strides[2] == 1 && matrix.strides[1] >= matrix.shape[2];
+}
+
+cublasLtEpilogue_t epilogue_of(const Product& product) {
+  switch (product.activation) {
+    case Activation::relu: return product.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    case Activation::gelu_tanh:
+      return product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    default: return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  }
+}
+
+/// cuBLASLt's descriptors, held by value.
+class Description {
+ public:
+  explicit Description(const Product& product)
+      : is_double_(product.y.element == BP_F64), has_residual_(product.residual) {
+    const cublasComputeType_t compute = is_double_            ? CUBLAS_COMPUTE_64F
+                                        : product.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                              : CUBLAS_COMPUTE_32F;
+    described(cublasLtMatmulDescInit(&operation_, compute, is_double_ ? CUDA_R_64F : CUDA_R_32F));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, describe(product.b, b_));
+    set(CUBLASLT_MATMUL_DESC_TRANSB, describe(product.a, a_));
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
+    describe(product.y, y_);
+    // The heuristics look at the alignment of this address, and at nothing else of it.
+    alignas(vector_bytes) static constexpr char aligned[vector_bytes] = {};
+    if (product.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &aligned[0]);
+  }
+
+  std::vector<cublasLtMatmulHeuristicResult_t> algorithms(cublasLtHandle_t handle) {
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    described(cublasLtMatmulPreferenceInit(&preference));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t key, auto value) {
+      described(cublasLtMatmulPreferenceSetAttribute(&preference, key, &value, sizeof value));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
+    // The other schemes add partial sums in the output's type.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (const auto key :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      prefer(key, std::uint32_t{vector_bytes});
+    }
+    std::vector<cublasLtMatmulHeuristicResult_t> found(most_algorithms);
+    int count = 0;
+    const cublasStatus_t code = cublasLtMatmulAlgoGetHeuristic(
+        handle, &operation_, &b_, &a_, &y_, &y_, &preference, most_algorithms, found.data(), &count);
+    if (code == CUBLAS_STATUS_NOT_SUPPORTED || code == CUBLAS_STATUS_INVALID_VALUE) return {};
+    check_blas(code, "choosing an algorithm");
+    found.resize(static_cast<std::size_t>(count));
+    return found;
+  }
+
+  void launch(const Lane& lane, const cublasLtMatmulHeuristicResult_t& choice, Span<const Tensor> t) {
+    if (t[Product::of_bias]) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, t[Product::of_bias].data);
+    static constexpr float floats[] = {0, 1};
+    static constexpr double doubles[] = {0, 1};
+    const auto factor = [&](bool one) -> const void* {
+      return is_double_ ? static_cast<const void*>(&doubles[one ? 1 : 0]) : &floats[one ? 1 : 0];
+    };
+    check_blas(cublasLtMatmul(lane.libraries->blas(), &operation_, factor(true), t[Product::of_b].data,
+                              &b_, t[Product::of_a].data, &a_, factor(has_residual_),
+                              t[has_residual_ ? Product::of_residual : Product::of_y].data, &y_,
+                              t[Product::of_y].data, &y_, &choice.algo,
+                              t[Product::of_workspace].data, choice.workspaceSize, lane.handle),
+               "multiplying matrices");
+  }
+
+ private:
+  template <class T>
+  void set(cublasLtMatmulDescAttributes_t key, T value) {
+    described(cublasLtMatmulDescSetAttribute(&operation_, key, &value, sizeof value));
+  }
+
+  /// Gives what must be done to the stored matrix to get the transpose of ours.
+  static cublasOperation_t describe(const Layout& matrix, cublasLtMatrixLayoutOpaque_t& result) {
+    const std::size_t inner = has_contiguous_rows(matrix) ? 2 : 1;
+    described(cublasLtMatrixLayoutInit(&result, data_type(matrix.element), matrix.shape[inner],
+                                       matrix.shape[3 - inner], matrix.strides[3 - inner]));
+    if (const auto batch = static_cast<std::int32_t>(matrix.shape[0]); batch > 1) {
+      const std::int64_t stride = matrix.strides[0];
+      described(cublasLtMatrixLayoutSetAttribute(&result, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
+                                                 sizeof batch));
+      described(cublasLtMatrixLayoutSetAttribute(
+          &result, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+    }
+    return inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T;
+  }
+
+  bool is_double_, has_residual_;
+  cublasLtMatmulDescOpaque_t operation_{};
+  cublasLtMatrixLayoutOpaque_t a_{}, b_{}, y_{};
+};
+
+}  // namespace
+
+cublasLtContext* Libraries::blas() {
+  if (!blas_) {
+    cublasLtHandle_t handle = nullptr;
+    check_blas(cublasLtCreate(&handle), "starting");
+    blas_.reset(handle, cublasLtDestroy);
+  }
+  return blas_.get();
+}
+
+std::string blas_version() { return concat(cublasLtGetVersion()); }
+
+Candidates blas_candidates(const Product& product, Libraries& libraries) {
+  const std::optional<Product> matmul = product.as_matmul();
+  if (!matmul || !is_float(product.a.element)) return {};
+  Description description(*matmul);
+  Candidates found;
+  for (const cublasLtMatmulHeuristicResult_t& choice : description.algorithms(libraries.blas())) {
+    found.emplace_back([description, choice, rank = found.size()] {
+      return Kernel{concat("cublasLt ", rank), static_cast<std::int64_t>(choice.workspaceSize),
+                    [description, choice](const Lane& lane, Span<const Tensor> operands) {
+                      // A copy, because it takes the bias's address.
+                      Description(description).launch(lane, choice, operands);
+                    }};
+    });
+  }
+  return found;
+}
+
+}  // namespace backplane::cuda

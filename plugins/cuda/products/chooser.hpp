@@ -1,0 +1,51 @@
+#pragma once
+
+#include <backplane/abi/table.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "products/product.hpp"
+#include "products/tuning_file.hpp"
+#include "runtime/memory.hpp"
+
+namespace backplane::cuda {
+
+/// Picks the kernel for each product, once for all of a device's plans. Any thread may use it.
+class Chooser {
+ public:
+  enum class Mode {
+    heuristic,
+    tuned,
+    /// For the self-test, in which our own kernels must not cover up for a broken library.
+    vendor_only
+  };
+
+  Chooser(const bp_host_services& host, const Capabilities& gpu, Memory& memory, Mode mode,
+          const bp_device_config& config);
+
+  /// Null if nothing can fuse the product's epilogue.
+  std::shared_ptr<const Kernel> choose(const Product& product);
+  /// Forgets its kernels. Plans keep theirs.
+  void trim();
+
+ private:
+  /// The numbers are kept in tuning files.
+  enum Source : std::uint32_t { tiled, blas, dnn, direct };
+
+  Candidates candidates(std::uint32_t source, const Product& product);
+  std::optional<Kernel> by_heuristics(const Product& product);
+  std::optional<Kernel> by_timing(const Product& product, const std::string& key);
+  void log(const std::string& text) const { host_.log(host_.context, BP_LOG_DEBUG, text.c_str()); }
+
+  const bp_host_services& host_;
+  Capabilities gpu_;
+  Memory& memory_;
+  Mode mode_;
+  std::mutex mutex_;
+  Libraries libraries_;
+  TuningFile tunings_;
+  std::unordered_map<std::string, std::shared_ptr<const Kernel>> chosen_;
+};
+
+}  // namespace backplane::cuda

@@ -1,0 +1,318 @@
+// Convolutions through cuDNN's graph API.
+#include <cudnn.h>
+
+#include <mutex>
+
+#include "products/product.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+constexpr std::int64_t most_configurations = 24;
+
+void check_dnn(cudnnStatus_t code, const char* action) {
+  if (code == CUDNN_STATUS_SUCCESS) return;
+  char detail[512] = {};
+  cudnnGetLastErrorString(detail, sizeof detail);
+  const bool is_memory = code == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+                         code == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+  fail(is_memory ? BP_OUT_OF_MEMORY : BP_FAILED, "cuDNN failed while ", action, ": ",
+       cudnnGetErrorString(code), " (", &detail[0], ")");
+}
+
+/// One of cuDNN's descriptors. It keeps those that it refers to alive.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t type) {
+    cudnnBackendDescriptor_t raw = nullptr;
+    check_dnn(cudnnBackendCreateDescriptor(type, &raw), "making a descriptor");
+    raw_.reset(raw, cudnnBackendDestroyDescriptor);
+  }
+
+  cudnnBackendDescriptor_t raw() const { return raw_.get(); }
+
+  using Name = cudnnBackendAttributeName_t;
+
+  template <class T>
+  Descriptor& set(Name name, cudnnBackendAttributeType_t type, const T* values, std::size_t count) {
+    return note(cudnnBackendSetAttribute(raw(), name, type, static_cast<std::int64_t>(count), values));
+  }
+  template <class T>
+  Descriptor& set(Name name, cudnnBackendAttributeType_t type, T value) {
+    return set(name, type, &value, 1);
+  }
+  Descriptor& set(Name name, Ints values) {
+    return set(name, CUDNN_TYPE_INT64, values.data(), values.size());
+  }
+  Descriptor& link(Name name, Span<const Descriptor> parts) {
+    std::vector<cudnnBackendDescriptor_t> raws;
+    for (const Descriptor& part : parts) {
+      note(part.status_);
+      raws.push_back(part.raw());
+      parts_.push_back(part);
+    }
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws.data(), raws.size());
+  }
+  Descriptor& finalize() { return *this ? note(cudnnBackendFinalize(raw())) : *this; }
+
+  /// False if cuDNN has turned down this descriptor or one of its parts.
+  explicit operator bool() const { return status_ == CUDNN_STATUS_SUCCESS; }
+  cudnnStatus_t status() const { return status_; }
+
+  /// Fills the values, and gives how many there were.
+  template <class T>
+  std::size_t get(Name name, cudnnBackendAttributeType_t type, Span<T> values) const {
+    const auto room = static_cast<std::int64_t>(values.size());
+    std::int64_t count = 0;
+    const cudnnStatus_t code =
+        cudnnBackendGetAttribute(raw(), name, type, room, &count, values.data());
+    return code == CUDNN_STATUS_SUCCESS ? static_cast<std::size_t>(std::min(count, room)) : 0;
+  }
+  std::int64_t integer(Name name) const {
+    std::int64_t value = 0;
+    get(name, CUDNN_TYPE_INT64, Span(&value, 1));
+    return value;
+  }
+  std::vector<Descriptor> children(Name name, cudnnBackendDescriptorType_t type,
+                                   std::int64_t most) const {
+    std::vector<Descriptor> found;
+    std::vector<cudnnBackendDescriptor_t> raws;
+    for (std::int64_t i = 0; i < most; ++i) raws.push_back(found.emplace_back(type).raw());
+    const std::size_t count =
+        get<cudnnBackendDescriptor_t>(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws);
+    found.erase(found.begin() + static_cast<std::ptrdiff_t>(count), found.end());
+    return found;
+  }
+
+ private:
+  Descriptor& note(cudnnStatus_t code) {
+    if (*this) status_ = code;
+    return *this;
+  }
+
+  std::vector<Descriptor> parts_;
+  std::shared_ptr<void> raw_;
+  cudnnStatus_t status_ = CUDNN_STATUS_SUCCESS;
+};
+
+cudnnDataType_t data_type(bp_element element) {
+  if (element == BP_F16) return CUDNN_DATA_HALF;
+  if (element == BP_BF16) return CUDNN_DATA_BFLOAT16;
+  return element == BP_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+}
+
+/// Real tensors are known by their place among the operands, and virtual ones come after them.
+Descriptor tensor(const Layout& layout, std::int64_t id) {
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(layout.element))
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, layout.shape)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, layout.strides)
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id + 1})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {vector_bytes})
+      .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id > Product::of_workspace)
+      .finalize();
+}
+
+/// What cuDNN calls the parts of a convolution or of one of its gradients.
+struct Names {
+  cudnnBackendDescriptorType_t operation;
+  Descriptor::Name a, b, y, convolution, alpha, beta;
+};
+
+Names names_of(bp_op op) {
+  if (op == BP_OP_CONV) {
+    return {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
+  }
+  if (op == BP_OP_CONV_INPUT_GRAD) {
+    return {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
+  }
+  return {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
+}
+
+Descriptor convolution(const Product& product, const Descriptor& result) {
+  const Window& window = product.window;
+  const bp_element working = working_element(product.y.element);
+  const Descriptor geometry =
+      Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(working))
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {static_cast<std::int64_t>(window.size.size())})
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, window.pads_before)
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, window.pads_after)
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, window.dilations)
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, window.strides)
+          .finalize();
+  const Names names = names_of(product.op);
+  Descriptor operation(names.operation);
+  operation.link(names.a, {tensor(product.a, Product::of_a)})
+      .link(names.b, {tensor(product.b, Product::of_b)})
+      .link(names.y, {result})
+      .link(names.convolution, {geometry});
+  if (working == BP_F64) {
+    operation.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0).set(names.beta, CUDNN_TYPE_DOUBLE, 0.0);
+  } else {
+    operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F).set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
+  }
+  return operation.finalize();
+}
+
+/// The convolution and its epilogue, in the order that the precompiled fused engines know.
+Descriptor operation_graph(const Product& product, cudnnHandle_t handle) {
+  Layout between = product.y;
+  between.element = working_element(between.element);
+  int left = int{product.residual} + int{product.bias} + int{product.activation != Activation::none};
+  const auto next_result = [&] {
+    const int after = left--;
+    return after == 0 ? tensor(product.y, Product::of_y) : tensor(between, Product::of_workspace + after);
+  };
+  Descriptor value = next_result();
+  std::vector<Descriptor> operations{convolution(product, value)};
+  const auto apply = [&](cudnnPointwiseMode_t mode, Span<const Descriptor> other) {
+    const Descriptor function =
+        Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+            .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(between.element))
+            .finalize();
+    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+    operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
+        .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {value});
+    if (!other.empty()) operation.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, other);
+    value = next_result();
+    operations.push_back(operation.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {value}).finalize());
+  };
+  if (product.residual) apply(CUDNN_POINTWISE_ADD, {tensor(product.y, Product::of_residual)});
+  if (product.bias) {
+    Shape shape = Shape::filled(product.y.rank(), 1);
+    shape[1] = product.y.shape[1];
+    const Layout bias = Layout::dense(product.y.element, shape, channels_last(shape.size()));
+    apply(CUDNN_POINTWISE_ADD, {tensor(bias, Product::of_bias)});
+  }
+  if (product.activation == Activation::relu) apply(CUDNN_POINTWISE_RELU_FWD, {});
+  if (product.activation == Activation::gelu_tanh) apply(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, {});
+  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+      .finalize();
+}
+
+/// Leaves out engines that lose accuracy, and those that compile at run time, which takes about a
+/// second for each shape.
+bool is_acceptable(const Descriptor& engine, const Product& product) {
+  std::vector<cudnnBackendBehaviorNote_t> habits(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT * 2);
+  habits.resize(engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                       CUDNN_TYPE_BEHAVIOR_NOTE, habits));
+  if (std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != 0 && !getenv("XJIT")) {
+    return false;
+  }
+  std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT * 2);
+  notes.resize(engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                       CUDNN_TYPE_NUMERICAL_NOTE, notes));
+  return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
+    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
+      return product.a.element == BP_F32 && !product.allows_tf32;
+    }
+    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
+  });
+}
+
+class ExecutionPlan {
+ public:
+  ExecutionPlan(Descriptor graph, Descriptor plan) : graph_(std::move(graph)), plan_(std::move(plan)) {}
+
+  void launch(const Lane& lane, Span<const Tensor> operands) {
+    Shape ids;
+    std::vector<void*> addresses;
+    for (int operand = 0; operand < Product::of_workspace; ++operand) {
+      if (!operands[operand]) continue;
+      ids.push_back(operand + 1);
+      addresses.push_back(operands[operand].data);
+    }
+    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses.data(), addresses.size())
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands[Product::of_workspace].data)
+        .finalize();
+    check_dnn(pack.status(), "binding a convolution");
+    cudnnHandle_t handle = lane.libraries->dnn();
+    check_dnn(cudnnSetStream(handle, lane.handle), "binding a convolution");
+    const std::lock_guard lock(mutex_);
+    check_dnn(cudnnBackendExecute(handle, plan_.raw(), pack.raw()), "running a convolution");
+  }
+
+ private:
+  Descriptor graph_, plan_;
+  std::mutex mutex_;  ///< Not every engine's plan may be launched from two threads at once.
+};
+
+std::optional<Kernel> build(const Product& product, const Descriptor& graph,
+                            const Descriptor& configuration, cudnnHandle_t handle) {
+  const std::vector<Descriptor> engine =
+      configuration.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+  if (engine.empty() || !is_acceptable(engine[0], product)) return std::nullopt;
+  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
+  if (!plan.finalize()) return std::nullopt;
+  const std::int64_t workspace = plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
+  // Some engines unfold the whole input, for little or no gain.
+  const std::int64_t operands = product.a.span_bytes() + product.b.span_bytes() + product.y.span_bytes();
+  if (workspace > 2 * operands + (std::int64_t{32} << 20)) return std::nullopt;
+  return Kernel{concat("cudnn ", engine[0].integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)), workspace,
+                [shared = std::make_shared<ExecutionPlan>(graph, plan)](
+                    const Lane& lane, Span<const Tensor> t) { shared->launch(lane, t); }};
+}
+
+}  // namespace
+
+cudnnContext* Libraries::dnn() {
+  if (!dnn_) {
+    cudnnHandle_t handle = nullptr;
+    check_dnn(cudnnCreate(&handle), "starting");
+    dnn_.reset(handle, cudnnDestroy);
+  }
+  return dnn_.get();
+}
+
+std::string dnn_version() { return concat(cudnnGetVersion()); }
+
+Candidates dnn_candidates(const Product& product, Libraries& libraries) {
+  if (product.op == BP_OP_MATMUL) return {};
+  cudnnHandle_t handle = libraries.dnn();
+  const Descriptor graph = operation_graph(product, handle);
+  Candidates found;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    // The fallback's fused engines are slower than a good plain one and a pass of our own.
+    if (!graph || (mode == CUDNN_HEUR_MODE_FALLBACK && product.has_epilogue())) break;
+    Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+    heuristics.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+    if (!heuristics.finalize()) continue;
+    for (const Descriptor& configuration : heuristics.children(
+             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_configurations)) {
+      found.emplace_back([=] { return build(product, graph, configuration, handle); });
+    }
+  }
+  return found;
+}
+
+}  // namespace backplane::cuda

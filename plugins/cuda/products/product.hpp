@@ -1,0 +1,89 @@
+// Matrix products and convolutions, for which several implementations compete.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "kernels/kernels.hpp"
+#include "runtime/context.hpp"
+
+struct cudnnContext;
+struct cublasLtContext;
+
+namespace backplane::cuda {
+
+/// y = activation(op(a, b) + bias + residual), with every operand aligned.
+///
+/// Matrices have one batch axis, and either their rows or their columns are contiguous; for y it is
+/// the rows. The tensors of a convolution are dense, with channels last and two or three spatial
+/// axes. The bias has y's element type, and the residual lies like y.
+struct Product {
+  bp_op op = BP_OP_MATMUL;  ///< Or CONV, or one of its gradients.
+  Layout a, b, y;
+  Window window;
+  std::int64_t groups = 1;
+  bool bias = false;
+  bool residual = false;
+  Activation activation = Activation::none;
+  bool allows_tf32 = false;
+  bool b_is_constant = false;
+
+  /// The order in which a kernel gets its tensors.
+  enum Operand { of_a, of_b, of_bias, of_residual, of_y, of_workspace };
+  /// The operands that stand for x, w and y of the forward convolution.
+  struct Roles {
+    Operand x, w, y;
+  };
+
+  Roles roles() const;
+  const Layout& layout(Operand operand) const { return operand == of_a ? a : operand == of_b ? b : y; }
+  bool has_epilogue() const { return bias || residual || activation != Activation::none; }
+  /// For a forward product, the number of terms in each sum.
+  std::int64_t depth() const { return op == BP_OP_MATMUL ? a.shape[2] : b.count() / b.shape[0]; }
+  /// The same work as a matrix product, if it is one or is a convolution with a single tap.
+  std::optional<Product> as_matmul() const;
+};
+
+/// Says all that there is to say of it.
+std::string to_string(const Product& product);
+
+/// The vendor's handles, for one thread at a time. Each library starts when it is first needed.
+class Libraries {
+ public:
+  cudnnContext* dnn();
+  cublasLtContext* blas();
+
+ private:
+  std::shared_ptr<cudnnContext> dnn_;
+  std::shared_ptr<cublasLtContext> blas_;
+};
+
+/// Where a step is launched.
+struct Lane : Stream {
+  Libraries* libraries = nullptr;
+};
+
+using Launch = std::function<void(const Lane& lane, Span<const Tensor> operands)>;
+
+/// One way to compute a product. Any thread may launch it.
+struct Kernel {
+  std::string name;
+  std::int64_t workspace_bytes = 0;
+  Launch launch;
+};
+
+/// Makes its kernel, which takes time, or finds that it cannot.
+using Candidate = std::function<std::optional<Kernel>()>;
+/// The most promising first. Their order depends only on the GPU and the versions of the software.
+using Candidates = std::vector<Candidate>;
+
+Candidates tiled_candidates(const Product& product, const Capabilities& gpu);
+Candidates blas_candidates(const Product& product, Libraries& libraries);
+Candidates dnn_candidates(const Product& product, Libraries& libraries);
+/// Slow, but there for any product without an epilogue.
+Candidates direct_candidates(const Product& product);
+
+std::string blas_version();
+std::string dnn_version();
+
+}  // namespace backplane::cuda

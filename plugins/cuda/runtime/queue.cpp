@@ -1,0 +1,79 @@
+#include "runtime/queue.hpp"
+
+#include "lower/lower.hpp"
+#include "runtime/plan.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+/// CUDA has read ordinary memory when a copy returns, but reads any other kind later.
+bool is_pageable(const void* address) {
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, address), "examining an address");
+  return found.type == cudaMemoryTypeUnregistered;
+}
+
+}  // namespace
+
+Queue::Queue(Device& device, std::optional<cudaStream_t> borrowed)
+    : device_(device),
+      own_stream_(borrowed ? nullptr : make_stream()),
+      stream_(borrowed.value_or(own_stream_.get())) {}
+
+std::unique_ptr<kit::Plan> Queue::prepare(GraphView graph, Span<kit::Constant* const> constants) {
+  const Context::Scope scope(device_.context());
+  return std::make_unique<Plan>(
+      *this, lower(graph, constants, {device_.gpu(), device_.packer(), device_.chooser()}));
+}
+
+bp_ticket Queue::copy(const bp_copy& copy) {
+  return submit([&] {
+    check(cudaMemcpyAsync(kit::target_of(copy), kit::source_of(copy), copy.bytes, cudaMemcpyDefault,
+                          stream_),
+          "copying");
+    const bool source_is_read = copy.source.buffer != nullptr || is_pageable(copy.host_source);
+    if (copy.target.buffer == nullptr || !source_is_read) synchronize(stream_);
+  });
+}
+
+bool Queue::wait(bp_ticket ticket, std::uint64_t timeout_ns) {
+  const Context::Scope scope(device_.context());
+  return timeline_.wait(ticket, timeout_ns);
+}
+
+void Queue::follow(void* stream) { order(static_cast<cudaStream_t>(stream), stream_); }
+
+void Queue::lead(void* stream) { order(stream_, static_cast<cudaStream_t>(stream)); }
+
+void Queue::order(cudaStream_t first, cudaStream_t second) {
+  const Context::Scope scope(device_.context());
+  check(cudaEventRecord(handover_.get(), first), "ordering two streams");
+  check(cudaStreamWaitEvent(second, handover_.get()), "ordering two streams");
+}
+
+void Queue::wait_for(kit::Queue& other, bp_ticket ticket) {
+  const Context::Scope scope(device_.context());
+  static_cast<Queue&>(other).timeline_.precede(ticket, stream_);
+}
+
+void Queue::trim() {
+  const Context::Scope scope(device_.context());
+  scratch_ = {};
+  device_.chooser().trim();
+  device_.memory().trim();
+}
+
+Lane Queue::lane_on(cudaStream_t stream) {
+  return {{stream, device_.gpu(), device_.gpu().has_early_launch() && !getenv("XNOPDL")}, &libraries_};
+}
+
+std::byte* Queue::scratch(std::uint64_t bytes) {
+  if (bytes > scratch_.bytes()) {
+    if (scratch_.address() != nullptr) synchronize(stream_);
+    scratch_ = {};
+    scratch_ = device_.memory().allocate(Memory::Use::scratch, bytes);
+  }
+  return scratch_.address();
+}
+
+}  // namespace backplane::cuda
