@@ -88,9 +88,10 @@ void fold_blocks(const Stream& stream, const Tensor& x, Ints block, Ints before,
 
 /// Into how many parts `reduce` should cut each reduction, so as to keep the GPU busy.
 std::int64_t reduction_parts(const Capabilities& gpu, const Layout& x, const Shape& result);
-/// Reduces the axes on which y has extent 1, and divides by `divisor`. y has one more axis in
-/// front, for the parts.
-void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y);
+/// Reduces the axes on which y has extent 1, and divides by `divisor`. Each part writes its own y,
+/// `part_stride` elements after the last.
+void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y,
+            std::int64_t parts, std::int64_t part_stride);
 
 // The next five work along the last axis.
 

@@ -224,19 +224,20 @@ std::int64_t reduction_parts(const Capabilities& gpu, const Layout& x, const Sha
   return std::clamp<std::int64_t>(8 * gpu.multiprocessors / blocks, 1, terms_per_thread / 8);
 }
 
-void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y) {
-  const Shape result = Ints(y.shape).subspan(1);
+void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y,
+            std::int64_t parts, std::int64_t part_stride) {
+  const Shape& result = y.shape;
   const Division division(x, result);
-  const Reduction job{{result, {x.strides, Ints(y.strides).subspan(1)}},
+  const Reduction job{{result, {x.strides, y.strides}},
                       {division.terms, {x.strides}},
                       x,
                       y,
                       static_cast<int>(op),
-                      static_cast<int>(y.strides[0]),
+                      static_cast<int>(part_stride),
                       division.threads_per_output,
                       division.terms_adjacent,
                       divisor};
-  const dim3 blocks(divide_up(product(result), division.outputs_per_block), y.shape[0]);
+  const dim3 blocks(divide_up(product(result), division.outputs_per_block), parts);
   with_working_type(x.element, [&](auto zero) {
     launch(stream, {blocks}, reduce_kernel<decltype(zero)>, job);
   });

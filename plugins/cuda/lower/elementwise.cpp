@@ -1,0 +1,132 @@
+// Chains of elementwise nodes, each as one formula.
+#include <cmath>
+
+#include "lower/lowering.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+using kernels::Formula;
+
+/// Collects the formula that ends in a node: the node, and those that are inlined in it.
+class Chain {
+ public:
+  Chain(Lowering& lowering, NodeView root) : lowering_(lowering), shape_(root.output_type().shape) {
+    formula.working = lowering.analysis.working(root.index());
+    add_term(root, true);
+    is_tame = is_tame && std::any_of(operands.begin(), operands.end(),
+                                     [&](const View& view) { return lowering.is_narrowed(view); });
+  }
+
+  Formula formula;
+  std::vector<View> operands;  ///< Broadcast to the result's shape.
+  bool is_tame = true;
+
+ private:
+  template <class T>
+  static Formula::Source append(Formula::Source::Kind kind, std::vector<T>& items, const T& item) {
+    items.push_back(item);
+    return {kind, static_cast<std::uint8_t>(items.size() - 1)};
+  }
+
+  Formula::Source source_of(std::uint32_t tensor) {
+    if (const auto found = sources_.find(tensor); found != sources_.end()) return found->second;
+    Formula::Source source;
+    if (const auto& scalar = lowering_.scalar(tensor)) {
+      const double size = std::abs(scalar->real);
+      is_tame = is_tame && (size == 0 || (size >= 1e-3 && size <= 8));
+      source = append(Formula::Source::scalar, formula.scalars, *scalar);
+    } else if (const View& view = lowering_.known(tensor)) {
+      is_tame = is_tame && lowering_.is_tame(view);
+      source = append(Formula::Source::operand, operands, view.broadcast_to(shape_));
+    } else {
+      source = add_term(lowering_.graph.node(lowering_.graph.tensor(tensor).producer), false);
+    }
+    return sources_[tensor] = source;
+  }
+
+  Formula::Source add_term(NodeView node, bool is_last) {
+    Formula::Term term{node.op(), 0, {}};
+    for (std::size_t i = 0; i < node.inputs().size(); ++i) term.sources[i] = source_of(node.inputs()[i]);
+    // Storing the last term converts it.
+    const bp_element element = node.output_type().element;
+    const bool wraps = formula.working == BP_I64 && element != BP_I64 && element != BP_BOOL;
+    if (!is_last && (node.op() == BP_OP_CAST || wraps)) term.round_to = element;
+    is_tame = is_tame && keeps_range(node);
+    return append(Formula::Source::term, formula.terms, term);
+  }
+
+  bool keeps_range(NodeView node) const {
+    switch (node.op()) {
+      case BP_OP_MUL: return node.inputs()[0] != node.inputs()[1];
+      case BP_OP_DIV: {
+        const auto& divisor = lowering_.scalar(node.inputs()[1]);
+        return divisor && std::abs(divisor->real) >= 1;
+      }
+      case BP_OP_ABS:
+      case BP_OP_NEG:
+      case BP_OP_RELU:
+      case BP_OP_TANH:
+      case BP_OP_ERF:
+      case BP_OP_SIGMOID:
+      case BP_OP_GELU:
+      case BP_OP_GELU_TANH:
+      case BP_OP_ADD:
+      case BP_OP_SUB:
+      case BP_OP_MAX:
+      case BP_OP_MIN:
+      case BP_OP_LESS:
+      case BP_OP_LESS_EQUAL:
+      case BP_OP_SELECT: return true;
+      default: return false;
+    }
+  }
+
+  Lowering& lowering_;
+  Shape shape_;
+  std::unordered_map<std::uint32_t, Formula::Source> sources_;
+};
+
+/// A result lies as its readers want it, or else as its first whole operand does.
+Order order_for(const Lowering& lowering, const Analysis::Uses& uses, std::size_t rank, Views operands) {
+  if (uses.is_output) return row_major(rank);
+  if (uses.reaches_convolution) return channels_last(rank);
+  const auto is_reshape = [&](std::uint32_t reader) {
+    return lowering.graph.node(reader).op() == BP_OP_RESHAPE;
+  };
+  if (std::all_of(uses.readers.begin(), uses.readers.end(), is_reshape)) return row_major(rank);
+  for (const View& operand : operands) {
+    if (!operand.is_broadcast() && !lowering.is_constant(operand)) return operand.order();
+  }
+  return row_major(rank);
+}
+
+}  // namespace
+
+void lower_elementwise(Lowering& lowering, NodeView node) {
+  Chain chain(lowering, node);
+  const std::uint32_t tensor = node.outputs()[0];
+  const Analysis::Uses& uses = lowering.analysis.uses(tensor);
+
+  // An axis along which no operand varies is computed once.
+  Shape shape = node.output_type().shape;
+  for (std::size_t axis = 0; axis < shape.size() && !uses.is_output; ++axis) {
+    const auto varies = [axis](const View& operand) { return operand.strides[axis] != 0; };
+    if (std::none_of(chain.operands.begin(), chain.operands.end(), varies)) shape[axis] = 1;
+  }
+  for (View& operand : chain.operands) operand.shape = shape;
+
+  const View y = lowering.allocate(lowering.stored(tensor, chain.is_tame), shape,
+                                   order_for(lowering, uses, shape.size(), chain.operands));
+  Step& step = lowering.emit("elementwise", chain.operands, {y},
+                             [formula = chain.formula](const Lane& lane, Tensors t) {
+                               kernels::evaluate(lane, formula, t.first(t.size() - 1), t.back());
+                             });
+  for (std::size_t i = 0; i < step.read_count; ++i) {
+    const View& operand = step.operands[i];
+    if (operand.element == y.element && operand.lies_like(y)) step.in_place.emplace_back(i, step.read_count);
+  }
+  lowering.define(tensor, y.broadcast_to(node.output_type().shape));
+}
+
+}  // namespace backplane::cuda

@@ -1,0 +1,87 @@
+// The state of one lowering, and the functions that lower each family of operators.
+#pragma once
+
+#include "lower/analysis.hpp"
+#include "lower/builder.hpp"
+
+namespace backplane::cuda {
+
+/// Goes through a graph's nodes in order, and keeps a view for each tensor.
+///
+/// At a 16-bit precision, a float32 tensor is stored in 16 bits if a product makes or reads it, or
+/// if tame arithmetic makes it from such tensors. Masks, squares, sums and exponentials, which can
+/// leave the range of float16, stay in float32.
+class Lowering : public Builder {
+ public:
+  Lowering(GraphView source, Span<kit::Constant* const> constants, const Target& device);
+
+  const GraphView graph;
+  const Target& target;
+  const Analysis analysis;
+
+  /// A tensor that is the same number everywhere takes no memory until it is asked for as a view.
+  View view(std::uint32_t tensor);
+  View operand(NodeView node, std::size_t position) {
+    return position < node.inputs().size() ? view(node.inputs()[position]) : View{};
+  }
+  /// Absent until the tensor is in memory.
+  const View& known(std::uint32_t tensor) const { return views_[tensor]; }
+  const std::optional<kernels::Scalar>& scalar(std::uint32_t tensor) const { return scalars_[tensor]; }
+
+  void define(std::uint32_t tensor, const View& view) { views_[tensor] = view; }
+  void define(std::uint32_t tensor, kernels::Scalar value) { scalars_[tensor] = value; }
+  /// Allocates and defines a node's first output.
+  View result(NodeView node, const Order& order, bool is_tame = false);
+
+  /// For a node that is lowered out of its turn.
+  void mark_lowered(std::uint32_t node) { lowered_[node] = true; }
+  bool is_lowered(std::uint32_t node) const { return lowered_[node]; }
+
+  /// What float32 may be narrowed to; float32 if it may not.
+  bp_element narrow() const { return narrow_; }
+  bool is_narrowed(const View& view) const { return narrow_ != BP_F32 && view.element == narrow_; }
+  /// Whether sums and products with the view are no more likely to overflow than the model's own.
+  bool is_tame(const View& view) const;
+  /// The element type to keep a tensor in.
+  bp_element stored(std::uint32_t tensor, bool is_tame) const;
+  /// The element type in which a product takes its factors.
+  bp_element factor_element(NodeView node, Views factors) const;
+
+ private:
+  bp_element narrow_;
+  std::vector<View> views_;
+  std::vector<std::optional<kernels::Scalar>> scalars_;
+  std::vector<bool> lowered_;
+};
+
+// Each of these lowers one node, and any later ones that it can fuse.
+
+void lower_elementwise(Lowering& lowering, NodeView node);
+
+void lower_fill(Lowering& lowering, NodeView node);
+void lower_iota(Lowering& lowering, NodeView node);
+void lower_random(Lowering& lowering, NodeView node);
+void lower_view(Lowering& lowering, NodeView node);
+void lower_concat(Lowering& lowering, NodeView node);
+void lower_pad(Lowering& lowering, NodeView node);
+void lower_gather(Lowering& lowering, NodeView node);
+void lower_gather_elements(Lowering& lowering, NodeView node);
+void lower_scatter(Lowering& lowering, NodeView node);
+
+void lower_reduce(Lowering& lowering, NodeView node);
+void lower_cumulative_sum(Lowering& lowering, NodeView node);
+void lower_top_k(Lowering& lowering, NodeView node);
+void lower_softmax(Lowering& lowering, NodeView node);
+void lower_norm(Lowering& lowering, NodeView node);
+
+void lower_matmul(Lowering& lowering, NodeView node);
+void lower_attention(Lowering& lowering, NodeView node);
+void lower_conv(Lowering& lowering, NodeView node);
+void lower_conv_gradient(Lowering& lowering, NodeView node);
+void lower_pool(Lowering& lowering, NodeView node);
+void lower_pool_gradient(Lowering& lowering, NodeView node);
+
+/// Optimizer steps that do not depend on each other.
+void lower_updates(Lowering& lowering, Span<const NodeView> nodes);
+
+}  // namespace backplane::cuda

@@ -1,0 +1,159 @@
+#include "lower/products.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+View with_matrix_transposed(const View& view) { return view.swapped(view.rank() - 2, view.rank() - 1); }
+
+View factor(View view, NodeView node, bp_attr transpose) {
+  return node.flag(transpose) ? with_matrix_transposed(view) : view;
+}
+
+std::int64_t rows_of(const Layout& matrices) { return matrices.shape[matrices.rank() - 2]; }
+
+/// Gives axes of one element the strides that cuBLASLt expects. False if it cannot read the rest.
+bool has_contiguous_rows(View& matrices) {
+  if (matrices.shape[2] == 1) matrices.strides[2] = 1;
+  if (matrices.shape[1] == 1) matrices.strides[1] = matrices.shape[2];
+  if (matrices.shape[0] == 1) matrices.strides[0] = 0;
+  return matrices.strides[2] == 1 && matrices.strides[1] >= matrices.shape[2] && matrices.strides[0] >= 0;
+}
+
+/// The view as [batch, rows, columns], in a form that a Product takes.
+View as_matrices(Lowering& lowering, const View& view, const Shape& shape, bp_element element) {
+  View same = view;
+  if (view.element == element && view.is_aligned() && same.reshape(shape)) {
+    if (View rows = same; has_contiguous_rows(rows)) return rows;
+    if (View columns = same.swapped(1, 2); has_contiguous_rows(columns)) return columns.swapped(1, 2);
+  }
+  View copy = lowering.reshaped(lowering.arranged(view, element), shape);
+  has_contiguous_rows(copy);
+  return copy;
+}
+
+/// The parts' rows one after another, each part at its start, with zeros between and beside them.
+View stacked(Lowering& lowering, Views parts, const std::vector<std::int64_t>& starts,
+             bp_element element, const Shape& shape) {
+  if (parts.size() == 1 && parts[0].shape == shape) return lowering.arranged(parts[0], element);
+  return lowering.derive(concat("stack ", Ints(starts)), parts, Layout::dense(element, shape),
+                         [starts](const Stream& stream, Tensors t) {
+                           const Tensor& whole = t.back();
+                           kernels::fill(stream, {}, whole);
+                           for (std::size_t i = 0; i < starts.size(); ++i) {
+                             Tensor part = whole;
+                             part.shape = t[i].shape;
+                             part.data += starts[i] * whole.strides[0] * whole.element_bytes();
+                             kernels::copy(stream, t[i], part);
+                           }
+                         });
+}
+
+/// A product with a matrix of weights.
+struct Layer {
+  View weights;  ///< With a row for each output.
+  Epilogue epilogue;
+
+  bool is_plain(const Lowering& lowering) const {
+    return !epilogue.residual && epilogue.activation == Activation::none &&
+           (!epilogue.bias || lowering.is_weight(epilogue.bias));
+  }
+};
+
+std::optional<Layer> as_layer(const Lowering& lowering, NodeView node, bp_element element) {
+  View b = lowering.known(node.inputs()[1]);
+  if (!b || !is_float(element) || !lowering.is_weight(b)) return std::nullopt;
+  b = with_matrix_transposed(factor(b, node, BP_ATTR_TRANSPOSE_B));
+  const Shape matrix{rows_of(b), b.shape.back()};
+  if (product(matrix) != b.count() || !b.reshape(matrix)) return std::nullopt;
+  const bool is_padded = matrix[0] % row_alignment(lowering, element) != 0;
+  const Layout y = Layout::dense(element, node.output_type().shape);
+  return Layer{b, find_epilogue(lowering, node, y, {}, is_padded)};
+}
+
+/// Adds the other layers that read the same input, as queries, keys and values do.
+void add_siblings(Lowering& lowering, NodeView node, bp_element element, std::vector<Layer>& layers) {
+  for (const std::uint32_t index : lowering.analysis.uses(node.inputs()[0]).readers) {
+    const NodeView other = lowering.graph.node(index);
+    if (index <= node.index() || lowering.is_lowered(index) || other.op() != BP_OP_MATMUL ||
+        other.inputs()[0] != node.inputs()[0] ||
+        other.flag(BP_ATTR_TRANSPOSE_A) != node.flag(BP_ATTR_TRANSPOSE_A)) {
+      continue;
+    }
+    const std::optional<Layer> layer = as_layer(lowering, other, element);
+    if (!layer || !layer->is_plain(lowering) || lowering.factor_element(other, {layer->weights}) != element) {
+      continue;
+    }
+    layers.push_back(*layer);
+    lowering.mark_lowered(index);
+  }
+}
+
+/// Runs the layers as one product, whose weights are packed with their rows padded.
+void emit_layers(Lowering& lowering, View a, bp_element element, const std::vector<Layer>& layers) {
+  const std::int64_t alignment = row_alignment(lowering, element);
+  const std::int64_t depth = round_up(a.shape.back(), alignment);
+  const std::int64_t rows = a.count() / a.shape.back();
+  if (depth != a.shape.back()) {
+    a = folded(lowering, lowering.reshaped(a, {rows, a.shape.back(), 1, 1}), {1, 1}, {0, 0}, element,
+               {rows, depth, 1, 1});
+  }
+
+  std::vector<View> weights, biases;
+  std::vector<std::int64_t> starts, bias_starts;
+  std::int64_t columns = 0;
+  for (const Layer& layer : layers) {
+    weights.push_back(layer.weights);
+    starts.push_back(columns);
+    if (layer.epilogue.bias) {
+      biases.push_back(layer.epilogue.bias);
+      bias_starts.push_back(columns);
+    }
+    columns += round_up(layer.weights.shape[0], alignment);
+  }
+  Epilogue epilogue = layers[0].epilogue;
+  if (!biases.empty()) epilogue.bias = stacked(lowering, biases, bias_starts, element, {columns});
+  const View b = stacked(lowering, weights, starts, element, {columns, depth}).swapped(0, 1);
+  const View y = lowering.allocate(element, {1, rows, columns});
+  emit_product(lowering, {}, as_matrices(lowering, a, {1, rows, depth}, element),
+               as_matrices(lowering, b, {1, depth, columns}, element), epilogue, y);
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    define_result(lowering, layers[i].epilogue, y.sliced(2, starts[i], weights[i].shape[0]));
+  }
+}
+
+}  // namespace
+
+void emit_batched_matmul(Lowering& lowering, const View& a, const View& b, bp_element element,
+                         const Epilogue& epilogue, const View& y) {
+  const std::int64_t depth = a.shape.back(), columns = b.shape.back();
+  // If all matrices of a share one of b, they are one tall matrix.
+  const bool is_tall = b.count() == depth * columns;
+  const std::int64_t rows = is_tall ? y.count() / columns : rows_of(y);
+  const std::int64_t batch = y.count() / (rows * columns);
+  const auto matrices = [&](const View& view, std::int64_t height, std::int64_t width) {
+    Shape shape = y.shape;
+    shape[y.rank() - 2] = height;
+    shape[y.rank() - 1] = width;
+    return as_matrices(lowering, is_tall ? view : view.broadcast_to(shape), {batch, height, width}, element);
+  };
+  const View left = matrices(a, rows, depth), right = matrices(b, depth, columns);
+  emit_product(lowering, {}, left, right, epilogue,
+               {Layout::dense(y.element, {batch, rows, columns}), y.storage});
+}
+
+void lower_matmul(Lowering& lowering, NodeView node) {
+  const View a = factor(lowering.operand(node, 0), node, BP_ATTR_TRANSPOSE_A);
+  const View b = factor(lowering.operand(node, 1), node, BP_ATTR_TRANSPOSE_B);
+  const bp_element element = lowering.factor_element(node, {a, b});
+  if (const std::optional<Layer> layer = as_layer(lowering, node, element)) {
+    std::vector<Layer> layers{*layer};
+    if (layer->is_plain(lowering)) add_siblings(lowering, node, element, layers);
+    return emit_layers(lowering, a, element, layers);
+  }
+  const View y = lowering.allocate(element, node.output_type().shape);
+  const Epilogue epilogue = find_epilogue(lowering, node, y);
+  emit_batched_matmul(lowering, a, b, element, epilogue, y);
+  define_result(lowering, epilogue, y);
+}
+
+}  // namespace backplane::cuda

@@ -1,0 +1,40 @@
+// What matrix products and convolutions share.
+#pragma once
+
+#include "lower/lowering.hpp"
+
+namespace backplane::cuda {
+
+/// The nodes after a product that its kernel can take over.
+struct Epilogue {
+  View bias;  ///< A vector.
+  View residual;
+  Activation activation = Activation::none;
+  std::vector<std::uint32_t> nodes;
+  std::uint32_t result = BP_NONE;  ///< The tensor that the last of them makes.
+};
+
+/// `y` is how the node's result will lie, and `bias` is the node's own, if any. A result whose
+/// rows will be padded takes no residual.
+Epilogue find_epilogue(const Lowering& lowering, NodeView node, Layout y, const View& bias = {},
+                       bool is_padded = false);
+
+/// Marks the epilogue's nodes as lowered, and defines its result.
+void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y);
+
+/// To how many elements rows should be padded, so that tensor cores can read them.
+std::int64_t row_alignment(const Lowering& lowering, bp_element element);
+
+/// `kind` has the operator, window and groups. The views are as a Product wants them.
+void emit_product(Lowering& lowering, Product kind, const View& a, const View& b,
+                  const Epilogue& epilogue, const View& y);
+
+/// See kernels::fold_blocks.
+View folded(Lowering& lowering, const View& x, const Shape& block, const Shape& before,
+            bp_element element, const Shape& shape);
+
+/// Writes a dense, row-major y. The leading axes broadcast.
+void emit_batched_matmul(Lowering& lowering, const View& a, const View& b, bp_element element,
+                         const Epilogue& epilogue, const View& y);
+
+}  // namespace backplane::cuda
