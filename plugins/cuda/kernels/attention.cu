@@ -110,7 +110,8 @@ __global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
       for (int j = 0; j < tile_lines / 16; ++j) {
         if (16 * j >= keys_left) break;
         const int line = 16 * j + lane / 16 * 8 + lane % 8;
-        const Fragments k = load_fragments(keys_of(tile) + line * pitch + (2 * d + lane / 8 % 2) * 16);
+        const Fragments k =
+            load_fragments(keys_of(tile) + line * pitch + (2 * d + lane / 8 % 2) * 16);
         multiply_add<Half>(scores[2 * j], q, k, 0);
         multiply_add<Half>(scores[2 * j + 1], q, k, 1);
       }
@@ -129,9 +130,10 @@ __global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
     if (job.mask.elements) {
       job.mask.elements.visit<float>([&](auto* mask) {
         each_score([&](float& score, int row, int key) {
-          score += static_cast<float>(mask[job.mask.start(batch, head) +
-                                           min(query + 8 * row, job.queries - 1) * job.mask.strides[2] +
-                                           min(key, keys - 1) * job.mask.strides[3]]);
+          score +=
+              static_cast<float>(mask[job.mask.start(batch, head) +
+                                      min(query + 8 * row, job.queries - 1) * job.mask.strides[2] +
+                                      min(key, keys - 1) * job.mask.strides[3]]);
         });
       });
     }
@@ -197,8 +199,9 @@ __global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
     const int line = pack / (Size / 8), column = pack % (Size / 8) * 8;
     const int row = first_query + warp_line + line;
     if (row >= job.queries || column >= job.head_size) continue;
-    write_whole(job.y.elements.as<Half>() + job.y.start(batch, head) + row * job.y.strides[2] + column,
-                read_whole<uint4>(lines + line * pitch + column * 2));
+    write_whole(
+        job.y.elements.as<Half>() + job.y.start(batch, head) + row * job.y.strides[2] + column,
+        read_whole<uint4>(lines + line * pitch + column * 2));
   }
 #endif
 }

@@ -145,7 +145,8 @@ struct Place {
     int at = coordinates[0] * operand.strides[0];
     if (rank > 1) {
 #pragma unroll
-      for (int axis = 1; axis < BP_MAX_RANK; ++axis) at += coordinates[axis] * operand.strides[axis];
+      for (int axis = 1; axis < BP_MAX_RANK; ++axis)
+        at += coordinates[axis] * operand.strides[axis];
     }
     return at;
   }

@@ -238,9 +238,8 @@ void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, con
                       division.terms_adjacent,
                       divisor};
   const dim3 blocks(divide_up(product(result), division.outputs_per_block), parts);
-  with_working_type(x.element, [&](auto zero) {
-    launch(stream, {blocks}, reduce_kernel<decltype(zero)>, job);
-  });
+  with_working_type(
+      x.element, [&](auto zero) { launch(stream, {blocks}, reduce_kernel<decltype(zero)>, job); });
 }
 
 void cumulative_sum(const Stream& stream, const Tensor& x, const Tensor& y) {

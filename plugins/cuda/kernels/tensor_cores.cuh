@@ -62,10 +62,10 @@ using Sums = float[4];
 /// Adds a 16 x 16 tile times a 16 x 8 tile, which is one half of `b`.
 template <class Half>
 __device__ void multiply_add(Sums& sums, const Fragments& a, const Fragments& b, int half) {
-#define BACKPLANE_MMA(type)                                                       \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                      \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                \
+#define BACKPLANE_MMA(type)                                                          \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                         \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"         \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                   \
       : "r"(a.of[0]), "r"(a.of[1]), "r"(a.of[2]), "r"(a.of[3]), "r"(b.of[2 * half]), \
         "r"(b.of[2 * half + 1]))
   if constexpr (std::is_same_v<Half, __half>) {

@@ -145,7 +145,8 @@ __global__ void __launch_bounds__(tile_threads)
   const unsigned base = shared_address(memory);
   const int first_row = blockIdx.x * Rows, first_column = blockIdx.y * Columns;
   const int first_tile = blockIdx.z * job.tiles_per_split;
-  const int tiles = min(job.tiles_per_split, (job.depth + tile_depth - 1) / tile_depth - first_tile);
+  const int tiles =
+      min(job.tiles_per_split, (job.depth + tile_depth - 1) / tile_depth - first_tile);
   const Loader<Half, Rows, Columns> loader(job, first_row, first_column);
 
   if (!job.constant_weights) take_turn();
@@ -212,7 +213,8 @@ __global__ void __launch_bounds__(tile_threads)
 #pragma unroll
       for (int i = 0; i < Rows / 32; ++i) {
 #pragma unroll
-        for (int j = 0; j < Columns / 16; ++j) multiply_add<Half>(sums[i][j], a[i], b[j / 2], j % 2);
+        for (int j = 0; j < Columns / 16; ++j)
+          multiply_add<Half>(sums[i][j], a[i], b[j / 2], j % 2);
       }
     }
   }

@@ -51,7 +51,9 @@ void Analysis::spread_uses(NodeView node) {
   const bp_op op = node.op();
   const Uses& result = uses_[node.outputs()[0]];
   const bool keeps_axes = op == BP_OP_CONCAT || op == BP_OP_PAD || op == BP_OP_MAX_POOL;
-  const std::size_t factors = op == BP_OP_ATTENTION ? 3 : op == BP_OP_MATMUL || is_convolution(op) ? 2 : 0;
+  const std::size_t factors = op == BP_OP_ATTENTION                      ? 3
+                              : op == BP_OP_MATMUL || is_convolution(op) ? 2
+                                                                         : 0;
   for (std::size_t i = 0; i < node.inputs().size(); ++i) {
     Uses& input = uses_[node.inputs()[i]];
     if (is_view(op) || keeps_axes) {
@@ -73,7 +75,8 @@ void Analysis::join_formula(NodeView node) {
   const std::uint32_t root = roots_[result.readers[0]];
   const NodeView last = graph_.node(root);
   const auto is_member = [&](std::uint32_t reader) { return roots_[reader] == root; };
-  if (!is_elementwise(last.op()) || !std::all_of(result.readers.begin(), result.readers.end(), is_member)) {
+  if (!is_elementwise(last.op()) ||
+      !std::all_of(result.readers.begin(), result.readers.end(), is_member)) {
     return;
   }
 
@@ -82,10 +85,12 @@ void Analysis::join_formula(NodeView node) {
   const std::int64_t count = last.output_type().count();
   const Formula joined{formula.working != 0 ? formula.working : own.working, formula.terms + 1,
                        formula.leaves + own.leaves - 1};
-  const bool types_agree = (own.working == 0 || own.working == joined.working) &&
-                           (type.element == BP_BOOL || working_element(type.element) == joined.working);
+  const bool types_agree =
+      (own.working == 0 || own.working == joined.working) &&
+      (type.element == BP_BOOL || working_element(type.element) == joined.working);
   if (!types_agree || (type.count() != count && count > few_elements) ||
-      joined.terms > kernels::Formula::most_terms || joined.leaves > kernels::Formula::most_leaves) {
+      joined.terms > kernels::Formula::most_terms ||
+      joined.leaves > kernels::Formula::most_leaves) {
     return;
   }
   formula = joined;

@@ -3,7 +3,8 @@
 namespace backplane::cuda {
 
 void lower_attention(Lowering& lowering, NodeView node) {
-  const View q = lowering.operand(node, 0), k = lowering.operand(node, 1), v = lowering.operand(node, 2);
+  const View q = lowering.operand(node, 0), k = lowering.operand(node, 1),
+             v = lowering.operand(node, 2);
   const bp_element element = lowering.factor_element(node, {q, k, v});
   const Shape shape = node.output_type().shape;
   const Shape scores_shape{shape[0], shape[1], shape[2], k.shape[2]};
@@ -23,8 +24,8 @@ void lower_attention(Lowering& lowering, NodeView node) {
     const View y = lowering.allocate(element, shape, {0, 2, 1, 3});
     lowering.emit("attention", {heads(q), heads(k), heads(v), mask}, {y},
                   [options](const Lane& lane, Tensors t) {
-                    kernels::fused_attention(lane, static_cast<float>(options.scale), options.causal,
-                                             t[0], t[1], t[2], t[3], t[4]);
+                    kernels::fused_attention(lane, static_cast<float>(options.scale),
+                                             options.causal, t[0], t[1], t[2], t[3], t[4]);
                   });
     return lowering.define(node.outputs()[0], y);
   }

@@ -39,7 +39,9 @@ class Builder {
   }
   /// Any copy that this needs gets the element type.
   View reshaped(const View& view, const Shape& shape, bp_element element);
-  View reshaped(const View& view, const Shape& shape) { return reshaped(view, shape, view.element); }
+  View reshaped(const View& view, const Shape& shape) {
+    return reshaped(view, shape, view.element);
+  }
 
   /// Whether no step writes it.
   bool is_constant(const View& view) const {

@@ -47,7 +47,8 @@ class Chain {
 
   Formula::Source add_term(NodeView node, bool is_last) {
     Formula::Term term{node.op(), 0, {}};
-    for (std::size_t i = 0; i < node.inputs().size(); ++i) term.sources[i] = source_of(node.inputs()[i]);
+    for (std::size_t i = 0; i < node.inputs().size(); ++i)
+      term.sources[i] = source_of(node.inputs()[i]);
     // Storing the last term converts it.
     const bp_element element = node.output_type().element;
     const bool wraps = formula.working == BP_I64 && element != BP_I64 && element != BP_BOOL;
@@ -88,7 +89,8 @@ class Chain {
 };
 
 /// A result lies as its readers want it, or else as its first whole operand does.
-Order order_for(const Lowering& lowering, const Analysis::Uses& uses, std::size_t rank, Views operands) {
+Order order_for(const Lowering& lowering, const Analysis::Uses& uses, std::size_t rank,
+                Views operands) {
   if (uses.is_output) return row_major(rank);
   if (uses.reaches_convolution) return channels_last(rank);
   const auto is_reshape = [&](std::uint32_t reader) {
@@ -124,7 +126,8 @@ void lower_elementwise(Lowering& lowering, NodeView node) {
                              });
   for (std::size_t i = 0; i < step.read_count; ++i) {
     const View& operand = step.operands[i];
-    if (operand.element == y.element && operand.lies_like(y)) step.in_place.emplace_back(i, step.read_count);
+    if (operand.element == y.element && operand.lies_like(y))
+      step.in_place.emplace_back(i, step.read_count);
   }
   lowering.define(tensor, y.broadcast_to(node.output_type().shape));
 }

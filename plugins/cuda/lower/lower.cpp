@@ -77,7 +77,8 @@ std::string why_not_lowered(GraphView graph, NodeView node) {
     for (std::uint32_t i = 0; i < node.attribute_count(); ++i) {
       if (node.attribute(i).key == BP_ATTR_SHAPE) continue;
       for (const std::int64_t value : node.ints(node.attribute(i))) {
-        if (value > longest) return concat("the CUDA plugin takes no window, stride or pad over ", longest);
+        if (value > longest)
+          return concat("the CUDA plugin takes no window, stride or pad over ", longest);
       }
     }
   }

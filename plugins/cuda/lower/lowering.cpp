@@ -53,13 +53,15 @@ View Lowering::result(NodeView node, const Order& order, bool is_tame) {
 
 bool Lowering::is_tame(const View& view) const {
   const std::optional<float> largest = magnitude(view);
-  return is_narrowed(view) || view.element == BP_BOOL || (largest && *largest <= largest_tame_constant);
+  return is_narrowed(view) || view.element == BP_BOOL ||
+         (largest && *largest <= largest_tame_constant);
 }
 
 bp_element Lowering::stored(std::uint32_t tensor, bool is_tame) const {
   const bp_element element = graph.type(tensor).element;
   const Analysis::Uses& uses = analysis.uses(tensor);
-  const bool narrows = element == BP_F32 && !uses.reaches_output && (uses.reaches_product || is_tame);
+  const bool narrows =
+      element == BP_F32 && !uses.reaches_output && (uses.reaches_product || is_tame);
   return narrows ? narrow_ : element;
 }
 

@@ -26,7 +26,9 @@ class Lowering : public Builder {
   }
   /// Absent until the tensor is in memory.
   const View& known(std::uint32_t tensor) const { return views_[tensor]; }
-  const std::optional<kernels::Scalar>& scalar(std::uint32_t tensor) const { return scalars_[tensor]; }
+  const std::optional<kernels::Scalar>& scalar(std::uint32_t tensor) const {
+    return scalars_[tensor];
+  }
 
   void define(std::uint32_t tensor, const View& view) { views_[tensor] = view; }
   void define(std::uint32_t tensor, kernels::Scalar value) { scalars_[tensor] = value; }

@@ -3,7 +3,9 @@
 namespace backplane::cuda {
 namespace {
 
-View with_matrix_transposed(const View& view) { return view.swapped(view.rank() - 2, view.rank() - 1); }
+View with_matrix_transposed(const View& view) {
+  return view.swapped(view.rank() - 2, view.rank() - 1);
+}
 
 View factor(View view, NodeView node, bp_attr transpose) {
   return node.flag(transpose) ? with_matrix_transposed(view) : view;
@@ -16,7 +18,8 @@ bool has_contiguous_rows(View& matrices) {
   if (matrices.shape[2] == 1) matrices.strides[2] = 1;
   if (matrices.shape[1] == 1) matrices.strides[1] = matrices.shape[2];
   if (matrices.shape[0] == 1) matrices.strides[0] = 0;
-  return matrices.strides[2] == 1 && matrices.strides[1] >= matrices.shape[2] && matrices.strides[0] >= 0;
+  return matrices.strides[2] == 1 && matrices.strides[1] >= matrices.shape[2] &&
+         matrices.strides[0] >= 0;
 }
 
 /// The view as [batch, rows, columns], in a form that a Product takes.
@@ -24,7 +27,8 @@ View as_matrices(Lowering& lowering, const View& view, const Shape& shape, bp_el
   View same = view;
   if (view.element == element && view.is_aligned() && same.reshape(shape)) {
     if (View rows = same; has_contiguous_rows(rows)) return rows;
-    if (View columns = same.swapped(1, 2); has_contiguous_rows(columns)) return columns.swapped(1, 2);
+    if (View columns = same.swapped(1, 2); has_contiguous_rows(columns))
+      return columns.swapped(1, 2);
   }
   View copy = lowering.reshaped(lowering.arranged(view, element), shape);
   has_contiguous_rows(copy);
@@ -71,7 +75,8 @@ std::optional<Layer> as_layer(const Lowering& lowering, NodeView node, bp_elemen
 }
 
 /// Adds the other layers that read the same input, as queries, keys and values do.
-void add_siblings(Lowering& lowering, NodeView node, bp_element element, std::vector<Layer>& layers) {
+void add_siblings(Lowering& lowering, NodeView node, bp_element element,
+                  std::vector<Layer>& layers) {
   for (const std::uint32_t index : lowering.analysis.uses(node.inputs()[0]).readers) {
     const NodeView other = lowering.graph.node(index);
     if (index <= node.index() || lowering.is_lowered(index) || other.op() != BP_OP_MATMUL ||
@@ -80,7 +85,8 @@ void add_siblings(Lowering& lowering, NodeView node, bp_element element, std::ve
       continue;
     }
     const std::optional<Layer> layer = as_layer(lowering, other, element);
-    if (!layer || !layer->is_plain(lowering) || lowering.factor_element(other, {layer->weights}) != element) {
+    if (!layer || !layer->is_plain(lowering) ||
+        lowering.factor_element(other, {layer->weights}) != element) {
       continue;
     }
     layers.push_back(*layer);
@@ -94,8 +100,8 @@ void emit_layers(Lowering& lowering, View a, bp_element element, const std::vect
   const std::int64_t depth = round_up(a.shape.back(), alignment);
   const std::int64_t rows = a.count() / a.shape.back();
   if (depth != a.shape.back()) {
-    a = folded(lowering, lowering.reshaped(a, {rows, a.shape.back(), 1, 1}), {1, 1}, {0, 0}, element,
-               {rows, depth, 1, 1});
+    a = folded(lowering, lowering.reshaped(a, {rows, a.shape.back(), 1, 1}), {1, 1}, {0, 0},
+               element, {rows, depth, 1, 1});
   }
 
   std::vector<View> weights, biases;
@@ -134,7 +140,8 @@ void emit_batched_matmul(Lowering& lowering, const View& a, const View& b, bp_el
     Shape shape = y.shape;
     shape[y.rank() - 2] = height;
     shape[y.rank() - 1] = width;
-    return as_matrices(lowering, is_tall ? view : view.broadcast_to(shape), {batch, height, width}, element);
+    return as_matrices(lowering, is_tall ? view : view.broadcast_to(shape), {batch, height, width},
+                       element);
   };
   const View left = matrices(a, rows, depth), right = matrices(b, depth, columns);
   emit_product(lowering, {}, left, right, epilogue,

@@ -22,7 +22,8 @@ Order order_of(const Lowering& lowering, NodeView node, const View& source) {
   return convolved ? channels_last(source.rank()) : source.order();
 }
 
-void gather(Lowering& lowering, const View& x, const View& indices, std::size_t axis, const View& y) {
+void gather(Lowering& lowering, const View& x, const View& indices, std::size_t axis,
+            const View& y) {
   lowering.emit("gather", {x, indices}, {y}, [axis](const Lane& lane, Tensors t) {
     kernels::gather(lane, t[0], t[1], axis, t[2]);
   });
@@ -37,7 +38,8 @@ void lower_fill(Lowering& lowering, NodeView node) {
     kernels::Scalar scalar;
     if constexpr (std::is_integral_v<T>) {
       const std::int64_t given = node.integer(BP_ATTR_VALUE);
-      scalar.integer = element == BP_BOOL ? given != 0 : static_cast<std::int64_t>(static_cast<T>(given));
+      scalar.integer =
+          element == BP_BOOL ? given != 0 : static_cast<std::int64_t>(static_cast<T>(given));
       scalar.real = static_cast<double>(scalar.integer);
     } else if constexpr (std::is_same_v<T, double>) {
       scalar.real = node.real(BP_ATTR_VALUE);
@@ -60,15 +62,16 @@ void lower_iota(Lowering& lowering, NodeView node) {
 void lower_random(Lowering& lowering, NodeView node) {
   const View y = lowering.allocate(BP_F32, node.output_type().shape);
   const auto sequence = static_cast<std::uint32_t>(node.integer(BP_ATTR_STREAM));
-  lowering.emit("random", {lowering.operand(node, 0)}, {y}, [sequence](const Lane& lane, Tensors t) {
-    kernels::random(lane, t[0], sequence, t[1]);
-  });
+  lowering.emit(
+      "random", {lowering.operand(node, 0)}, {y},
+      [sequence](const Lane& lane, Tensors t) { kernels::random(lane, t[0], sequence, t[1]); });
   lowering.define(node.outputs()[0], y);
 }
 
 void lower_view(Lowering& lowering, NodeView node) {
   const std::uint32_t tensor = node.outputs()[0];
-  if (const auto& scalar = lowering.scalar(node.inputs()[0])) return lowering.define(tensor, *scalar);
+  if (const auto& scalar = lowering.scalar(node.inputs()[0]))
+    return lowering.define(tensor, *scalar);
   const View x = lowering.operand(node, 0);
   const Shape shape = node.output_type().shape;
   switch (node.op()) {
@@ -86,11 +89,12 @@ void lower_view(Lowering& lowering, NodeView node) {
 void lower_concat(Lowering& lowering, NodeView node) {
   std::vector<View> parts;
   for (const std::uint32_t input : node.inputs()) parts.push_back(lowering.view(input));
-  const View& largest = *std::max_element(
-      parts.begin(), parts.end(), [](const View& a, const View& b) { return a.count() < b.count(); });
-  const bool is_tame =
-      lowering.is_narrowed(largest) &&
-      std::all_of(parts.begin(), parts.end(), [&](const View& part) { return lowering.is_tame(part); });
+  const View& largest =
+      *std::max_element(parts.begin(), parts.end(),
+                        [](const View& a, const View& b) { return a.count() < b.count(); });
+  const bool is_tame = lowering.is_narrowed(largest) &&
+                       std::all_of(parts.begin(), parts.end(),
+                                   [&](const View& part) { return lowering.is_tame(part); });
   const View y = lowering.result(node, order_of(lowering, node, largest), is_tame);
   const std::size_t axis = axis_of(node);
   std::int64_t start = 0;
@@ -106,8 +110,9 @@ void lower_pad(Lowering& lowering, NodeView node) {
   const bool is_tame = lowering.is_narrowed(x) && value && value->real == 0;
   const View y = lowering.result(node, order_of(lowering, node, x), is_tame);
   if (value) {
-    lowering.emit("fill", {}, {y},
-                  [scalar = *value](const Lane& lane, Tensors t) { kernels::fill(lane, scalar, t[0]); });
+    lowering.emit("fill", {}, {y}, [scalar = *value](const Lane& lane, Tensors t) {
+      kernels::fill(lane, scalar, t[0]);
+    });
   } else {
     lowering.copy(lowering.operand(node, 1).broadcast_to(y.shape), y);
   }

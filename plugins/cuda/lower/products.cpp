@@ -95,7 +95,8 @@ Epilogue find_epilogue(const Lowering& lowering, NodeView node, Layout y, const 
 
 void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y) {
   for (const std::uint32_t node : epilogue.nodes) lowering.mark_lowered(node);
-  lowering.define(epilogue.result, lowering.reshaped(y, lowering.graph.type(epilogue.result).shape));
+  lowering.define(epilogue.result,
+                  lowering.reshaped(y, lowering.graph.type(epilogue.result).shape));
 }
 
 std::int64_t row_alignment(const Lowering& lowering, bp_element element) {
@@ -126,8 +127,9 @@ void emit_product(Lowering& lowering, Product kind, const View& a, const View& b
   emit_kernel(lowering, lowering.target.chooser.choose(plain), {a, b, {}, {}}, sums);
   Shape channels = Shape::filled(y.rank(), 1);
   if (bias) channels[plain.op == BP_OP_MATMUL ? 2 : 1] = bias.count();
-  emit_epilogue(lowering, sums, bias ? lowering.reshaped(bias, channels).broadcast_to(y.shape) : bias,
-                residual, epilogue.activation, y);
+  emit_epilogue(lowering, sums,
+                bias ? lowering.reshaped(bias, channels).broadcast_to(y.shape) : bias, residual,
+                epilogue.activation, y);
 }
 
 View folded(Lowering& lowering, const View& x, const Shape& block, const Shape& before,

@@ -42,7 +42,8 @@ struct View : Layout {
     return result;
   }
   /// `count` elements of one axis.
-  View sliced(std::size_t axis, std::int64_t start, std::int64_t count, std::int64_t step = 1) const {
+  View sliced(std::size_t axis, std::int64_t start, std::int64_t count,
+              std::int64_t step = 1) const {
     View result = *this;
     result.offset += start * strides[axis];
     result.shape[axis] = count;

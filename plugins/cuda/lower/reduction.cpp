@@ -65,8 +65,9 @@ void lower_softmax(Lowering& lowering, NodeView node) {
   const View x = lowering.operand(node, 0);
   const View y = lowering.result(node, x.order());
   const kernels::Softmax options{.logarithm = node.op() == BP_OP_LOG_SOFTMAX};
-  lowering.emit("softmax", {with_axis_last(x, node)}, {with_axis_last(y, node)},
-                [options](const Lane& lane, Tensors t) { kernels::softmax(lane, options, t[0], {}, t[1]); });
+  lowering.emit(
+      "softmax", {with_axis_last(x, node)}, {with_axis_last(y, node)},
+      [options](const Lane& lane, Tensors t) { kernels::softmax(lane, options, t[0], {}, t[1]); });
 }
 
 void lower_norm(Lowering& lowering, NodeView node) {

@@ -46,7 +46,8 @@ std::vector<Access> accesses(const Program& program, const Step& step) {
 
 bool conflict(const std::vector<Access>& first, const std::vector<Access>& second) {
   return std::any_of(first.begin(), first.end(), [&](const Access& a) {
-    return std::any_of(second.begin(), second.end(), [&](const Access& b) { return a.conflicts_with(b); });
+    return std::any_of(second.begin(), second.end(),
+                       [&](const Access& b) { return a.conflicts_with(b); });
   });
 }
 
@@ -93,7 +94,8 @@ std::vector<std::vector<std::uint32_t>> predecessors(const Program& program) {
     std::bitset<stretch> reached;
     for (std::size_t earlier = step; earlier-- > start;) {
       const bool is_gate = starts_stretch || (earlier == start && start != 0);
-      if (reached[earlier - start] || !(is_gate || conflict(touched[earlier], touched[step]))) continue;
+      if (reached[earlier - start] || !(is_gate || conflict(touched[earlier], touched[step])))
+        continue;
       waits[step].push_back(static_cast<std::uint32_t>(earlier));
       reached |= ancestors[earlier];
       reached.set(earlier - start);

@@ -26,8 +26,11 @@ Product convolution(NodeView node, const Shape& filters) {
   product.groups = node.integer(BP_ATTR_GROUPS);
   Window& window = product.window = window_of(node, Ints(filters).subspan(2));
   if (window.size.size() == 1) {
-    window = {{1, window.size[0]}, {1, window.strides[0]}, {0, window.pads_before[0]},
-              {0, window.pads_after[0]}, {1, window.dilations[0]}};
+    window = {{1, window.size[0]},
+              {1, window.strides[0]},
+              {0, window.pads_before[0]},
+              {0, window.pads_after[0]},
+              {1, window.dilations[0]}};
   }
   return product;
 }
@@ -35,7 +38,8 @@ Product convolution(NodeView node, const Shape& filters) {
 /// Tensor cores read channels by the vector, and a picture has three. So channels are padded, and
 /// where they are few, the pixels within one stride are stacked as channels first. A convolution
 /// that cuts a picture into patches thereby becomes a matrix product.
-void fold(Lowering& lowering, bp_element element, const Shape& result, Window& window, View& x, View& w) {
+void fold(Lowering& lowering, bp_element element, const Shape& result, Window& window, View& x,
+          View& w) {
   const std::int64_t channels = x.shape[1];
   Shape block{1, 1};
   Shape input = x.shape, filters = w.shape;
@@ -92,7 +96,9 @@ void lower_pool(Lowering& lowering, NodeView node) {
   const bool count_pads = node.op() == BP_OP_AVG_POOL && node.flag(BP_ATTR_COUNT_PADS);
   lowering.emit("pool", {x}, {y},
                 [op = node.op(), window = window_of(node, node.ints(BP_ATTR_WINDOW)), count_pads](
-                    const Lane& lane, Tensors t) { kernels::pool(lane, op, window, count_pads, t[0], t[1]); });
+                    const Lane& lane, Tensors t) {
+                  kernels::pool(lane, op, window, count_pads, t[0], t[1]);
+                });
 }
 
 void lower_pool_gradient(Lowering& lowering, NodeView node) {
@@ -105,7 +111,8 @@ void lower_pool_gradient(Lowering& lowering, NodeView node) {
   const View dx = lowering.result(node, order, lowering.is_narrowed(dy));
   const bool count_pads = !is_maximum && node.flag(BP_ATTR_COUNT_PADS);
   lowering.emit("pool_gradient", {x, dy}, {dx},
-                [window = window_of(node, node.ints(BP_ATTR_WINDOW)), count_pads](const Lane& lane, Tensors t) {
+                [window = window_of(node, node.ints(BP_ATTR_WINDOW)), count_pads](const Lane& lane,
+                                                                                  Tensors t) {
                   kernels::pool_gradient(lane, window, count_pads, t[0], t[1], t[2]);
                 });
 }

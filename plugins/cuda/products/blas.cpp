@@ -29,7 +29,8 @@ bool has_contiguous_rows(const Layout& matrix) {
 
 cublasLtEpilogue_t epilogue_of(const Product& product) {
   switch (product.activation) {
-    case Activation::relu: return product.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    case Activation::relu:
+      return product.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     case Activation::gelu_tanh:
       return product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     default: return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
@@ -71,27 +72,30 @@ class Description {
     }
     std::vector<cublasLtMatmulHeuristicResult_t> found(most_algorithms);
     int count = 0;
-    const cublasStatus_t code = cublasLtMatmulAlgoGetHeuristic(
-        handle, &operation_, &b_, &a_, &y_, &y_, &preference, most_algorithms, found.data(), &count);
+    const cublasStatus_t code =
+        cublasLtMatmulAlgoGetHeuristic(handle, &operation_, &b_, &a_, &y_, &y_, &preference,
+                                       most_algorithms, found.data(), &count);
     if (code == CUBLAS_STATUS_NOT_SUPPORTED || code == CUBLAS_STATUS_INVALID_VALUE) return {};
     check_blas(code, "choosing an algorithm");
     found.resize(static_cast<std::size_t>(count));
     return found;
   }
 
-  void launch(const Lane& lane, const cublasLtMatmulHeuristicResult_t& choice, Span<const Tensor> t) {
+  void launch(const Lane& lane, const cublasLtMatmulHeuristicResult_t& choice,
+              Span<const Tensor> t) {
     if (t[Product::of_bias]) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, t[Product::of_bias].data);
     static constexpr float floats[] = {0, 1};
     static constexpr double doubles[] = {0, 1};
     const auto factor = [&](bool one) -> const void* {
       return is_double_ ? static_cast<const void*>(&doubles[one ? 1 : 0]) : &floats[one ? 1 : 0];
     };
-    check_blas(cublasLtMatmul(lane.libraries->blas(), &operation_, factor(true), t[Product::of_b].data,
-                              &b_, t[Product::of_a].data, &a_, factor(has_residual_),
-                              t[has_residual_ ? Product::of_residual : Product::of_y].data, &y_,
-                              t[Product::of_y].data, &y_, &choice.algo,
-                              t[Product::of_workspace].data, choice.workspaceSize, lane.handle),
-               "multiplying matrices");
+    check_blas(
+        cublasLtMatmul(lane.libraries->blas(), &operation_, factor(true), t[Product::of_b].data,
+                       &b_, t[Product::of_a].data, &a_, factor(has_residual_),
+                       t[has_residual_ ? Product::of_residual : Product::of_y].data, &y_,
+                       t[Product::of_y].data, &y_, &choice.algo, t[Product::of_workspace].data,
+                       choice.workspaceSize, lane.handle),
+        "multiplying matrices");
   }
 
  private:
@@ -107,8 +111,8 @@ class Description {
                                        matrix.shape[3 - inner], matrix.strides[3 - inner]));
     if (const auto batch = static_cast<std::int32_t>(matrix.shape[0]); batch > 1) {
       const std::int64_t stride = matrix.strides[0];
-      described(cublasLtMatrixLayoutSetAttribute(&result, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
-                                                 sizeof batch));
+      described(cublasLtMatrixLayoutSetAttribute(&result, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                                                 &batch, sizeof batch));
       described(cublasLtMatrixLayoutSetAttribute(
           &result, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
     }

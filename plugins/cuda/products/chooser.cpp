@@ -25,8 +25,8 @@ std::string setting(const Capabilities& gpu, std::uint32_t ordinal) {
   int driver = 0;
   check(cudaGetDeviceProperties(&properties, static_cast<int>(ordinal)), "describing the GPU");
   check(cudaDriverGetVersion(&driver), "describing the driver");
-  return concat(&properties.name[0], ' ', gpu.multiprocessors, ' ', gpu.architecture, ' ', driver, ' ',
-                blas_version(), ' ', dnn_version(), ' ', BP_PLUGIN_VERSION);
+  return concat(&properties.name[0], ' ', gpu.multiprocessors, ' ', gpu.architecture, ' ', driver,
+                ' ', blas_version(), ' ', dnn_version(), ' ', BP_PLUGIN_VERSION);
 }
 
 }  // namespace
@@ -92,7 +92,8 @@ std::optional<Kernel> Chooser::by_timing(const Product& product, const std::stri
   std::string times;
   for (const Source source : {tiled, blas, dnn}) {
     const Candidates all = candidates(source, product);
-    for (std::uint32_t index = 0, timed = 0; index < all.size() && timed < most_timed_of_a_source; ++index) {
+    for (std::uint32_t index = 0, timed = 0; index < all.size() && timed < most_timed_of_a_source;
+         ++index) {
       std::optional<Kernel> kernel = all[index]();
       if (!kernel) continue;
       ++timed;

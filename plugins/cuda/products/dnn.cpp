@@ -35,7 +35,8 @@ class Descriptor {
 
   template <class T>
   Descriptor& set(Name name, cudnnBackendAttributeType_t type, const T* values, std::size_t count) {
-    return note(cudnnBackendSetAttribute(raw(), name, type, static_cast<std::int64_t>(count), values));
+    return note(
+        cudnnBackendSetAttribute(raw(), name, type, static_cast<std::int64_t>(count), values));
   }
   template <class T>
   Descriptor& set(Name name, cudnnBackendAttributeType_t type, T value) {
@@ -70,7 +71,7 @@ class Descriptor {
   }
   std::int64_t integer(Name name) const {
     std::int64_t value = 0;
-    get(name, CUDNN_TYPE_INT64, Span(&value, 1));
+    get<std::int64_t>(name, CUDNN_TYPE_INT64, {&value, 1});
     return value;
   }
   std::vector<Descriptor> children(Name name, cudnnBackendDescriptorType_t type,
@@ -153,7 +154,8 @@ Descriptor convolution(const Product& product, const Descriptor& result) {
   const Descriptor geometry =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(working))
-          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+               CUDNN_CROSS_CORRELATION)
           .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {static_cast<std::int64_t>(window.size.size())})
           .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, window.pads_before)
           .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, window.pads_after)
@@ -178,10 +180,12 @@ Descriptor convolution(const Product& product, const Descriptor& result) {
 Descriptor operation_graph(const Product& product, cudnnHandle_t handle) {
   Layout between = product.y;
   between.element = working_element(between.element);
-  int left = int{product.residual} + int{product.bias} + int{product.activation != Activation::none};
+  int left =
+      int{product.residual} + int{product.bias} + int{product.activation != Activation::none};
   const auto next_result = [&] {
     const int after = left--;
-    return after == 0 ? tensor(product.y, Product::of_y) : tensor(between, Product::of_workspace + after);
+    return after == 0 ? tensor(product.y, Product::of_y)
+                      : tensor(between, Product::of_workspace + after);
   };
   Descriptor value = next_result();
   std::vector<Descriptor> operations{convolution(product, value)};
@@ -219,7 +223,8 @@ bool is_acceptable(const Descriptor& engine, const Product& product) {
   std::vector<cudnnBackendBehaviorNote_t> habits(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT * 2);
   habits.resize(engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                        CUDNN_TYPE_BEHAVIOR_NOTE, habits));
-  if (std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != 0 && !getenv("XJIT")) {
+  if (std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != 0 &&
+      !getenv("XJIT")) {
     return false;
   }
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT * 2);
@@ -237,7 +242,8 @@ bool is_acceptable(const Descriptor& engine, const Product& product) {
 
 class ExecutionPlan {
  public:
-  ExecutionPlan(Descriptor graph, Descriptor plan) : graph_(std::move(graph)), plan_(std::move(plan)) {}
+  ExecutionPlan(Descriptor graph, Descriptor plan)
+      : graph_(std::move(graph)), plan_(std::move(plan)) {}
 
   void launch(const Lane& lane, Span<const Tensor> operands) {
     Shape ids;
@@ -249,8 +255,10 @@ class ExecutionPlan {
     }
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
-        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses.data(), addresses.size())
-        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands[Product::of_workspace].data)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses.data(),
+             addresses.size())
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
+             operands[Product::of_workspace].data)
         .finalize();
     check_dnn(pack.status(), "binding a convolution");
     cudnnHandle_t handle = lane.libraries->dnn();
@@ -275,7 +283,8 @@ std::optional<Kernel> build(const Product& product, const Descriptor& graph,
   if (!plan.finalize()) return std::nullopt;
   const std::int64_t workspace = plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
   // Some engines unfold the whole input, for little or no gain.
-  const std::int64_t operands = product.a.span_bytes() + product.b.span_bytes() + product.y.span_bytes();
+  const std::int64_t operands =
+      product.a.span_bytes() + product.b.span_bytes() + product.y.span_bytes();
   if (workspace > 2 * operands + (std::int64_t{32} << 20)) return std::nullopt;
   return Kernel{concat("cudnn ", engine[0].integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)), workspace,
                 [shared = std::make_shared<ExecutionPlan>(graph, plan)](
@@ -307,8 +316,9 @@ Candidates dnn_candidates(const Product& product, Libraries& libraries) {
     heuristics.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (!heuristics.finalize()) continue;
-    for (const Descriptor& configuration : heuristics.children(
-             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_configurations)) {
+    for (const Descriptor& configuration :
+         heuristics.children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                             most_configurations)) {
       found.emplace_back([=] { return build(product, graph, configuration, handle); });
     }
   }

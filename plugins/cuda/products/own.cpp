@@ -38,7 +38,8 @@ Candidates tiled_candidates(const Product& product, const Capabilities& gpu) {
   }
   const std::int64_t filters = conv->y.shape[1];
   Candidates found;
-  for (const auto& tiling : kernels::tilings(gpu, conv->y.count() / filters, filters, conv->depth())) {
+  for (const auto& tiling :
+       kernels::tilings(gpu, conv->y.count() / filters, filters, conv->depth())) {
     found.emplace_back([tiling, p = *conv] {
       const kernels::TiledConv options{tiling, p.window, p.activation, p.b_is_constant};
       return Kernel{concat("tiled ", tiling.rows, 'x', tiling.columns, '/', tiling.splits), 0,

@@ -23,8 +23,9 @@ Product::Roles Product::roles() const {
 
 std::optional<Product> Product::as_matmul() const {
   if (op == BP_OP_MATMUL) return *this;
-  if (op == BP_OP_CONV_WEIGHT_GRAD || groups != 1 || !all_are(window.size, 1) || !all_are(window.strides, 1) ||
-      !all_are(window.pads_before, 0) || !all_are(window.pads_after, 0)) {
+  if (op == BP_OP_CONV_WEIGHT_GRAD || groups != 1 || !all_are(window.size, 1) ||
+      !all_are(window.strides, 1) || !all_are(window.pads_before, 0) ||
+      !all_are(window.pads_after, 0)) {
     return std::nullopt;
   }
   // With channels last, each tensor is a matrix that has a row for each pixel or filter.
@@ -43,7 +44,8 @@ std::optional<Product> Product::as_matmul() const {
 }
 
 std::string to_string(const Product& product) {
-  std::string text = concat(name_of(product.op), ' ', product.a, " x ", product.b, " = ", product.y);
+  std::string text =
+      concat(name_of(product.op), ' ', product.a, " x ", product.b, " = ", product.y);
   if (product.op != BP_OP_MATMUL) {
     const Window& window = product.window;
     text += concat(" strides", window.strides, " pads", window.pads_before, window.pads_after,

@@ -36,7 +36,9 @@ struct Product {
   };
 
   Roles roles() const;
-  const Layout& layout(Operand operand) const { return operand == of_a ? a : operand == of_b ? b : y; }
+  const Layout& layout(Operand operand) const {
+    return operand == of_a ? a : operand == of_b ? b : y;
+  }
   bool has_epilogue() const { return bias || residual || activation != Activation::none; }
   /// For a forward product, the number of terms in each sum.
   std::int64_t depth() const { return op == BP_OP_MATMUL ? a.shape[2] : b.count() / b.shape[0]; }

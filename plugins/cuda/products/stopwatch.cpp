@@ -20,7 +20,8 @@ Stopwatch::Stopwatch(const Product& product, const Capabilities& gpu, Memory& me
     // Small ordinary numbers in every float type.
     constexpr int pattern = 0x2C;
     if (block.bytes() == 0) continue;
-    check(cudaMemsetAsync(block.address(), pattern, block.bytes(), lane_.handle), "timing a kernel");
+    check(cudaMemsetAsync(block.address(), pattern, block.bytes(), lane_.handle),
+          "timing a kernel");
   }
 }
 
@@ -30,7 +31,8 @@ float Stopwatch::microseconds(const Kernel& kernel) {
   constexpr int launches = 8;
   constexpr int rounds = 3;
   Memory::Block& workspace = blocks_[Product::of_workspace];
-  if (const auto bytes = static_cast<std::uint64_t>(kernel.workspace_bytes); bytes > workspace.bytes()) {
+  if (const auto bytes = static_cast<std::uint64_t>(kernel.workspace_bytes);
+      bytes > workspace.bytes()) {
     workspace = memory_.allocate(Memory::Use::scratch, bytes);
     operands_[Product::of_workspace].data = workspace.address();
   }

@@ -32,7 +32,8 @@ std::vector<cudaGraphNode_t> Capture::frontier() const {
   const auto query = cudaStreamGetCaptureInfo_v3;
 #endif
   check(query(stream_, &status, nullptr, nullptr, &nodes, &edges, &count), capturing);
-  if (status != cudaStreamCaptureStatusActive) fail_with(cudaErrorStreamCaptureInvalidated, capturing);
+  if (status != cudaStreamCaptureStatusActive)
+    fail_with(cudaErrorStreamCaptureInvalidated, capturing);
   return {nodes, nodes + count};
 }
 

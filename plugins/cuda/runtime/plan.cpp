@@ -52,7 +52,8 @@ void Plan::bind(const bp_plugin_binding* inputs, const bp_plugin_binding* output
   }
   addresses_.back() = bytes == 0 ? nullptr : queue_.scratch(bytes);
   for (std::size_t i = 0; i < edges_.size(); ++i) {
-    addresses_[i] = edges_[i].staged_at ? addresses_.back() + *edges_[i].staged_at : edges_[i].bound;
+    addresses_[i] =
+        edges_[i].staged_at ? addresses_.back() + *edges_[i].staged_at : edges_[i].bound;
   }
 }
 
@@ -109,8 +110,8 @@ Replay Plan::capture() try {
     }
     Lane lane = in_line;
     if (!getenv("XSERIAL")) {
-    lane.early_launch = lane.early_launch && before.size() == 1;
-    capture.continue_from(before);
+      lane.early_launch = lane.early_launch && before.size() == 1;
+      capture.continue_from(before);
     }
     launch(program_.steps[i], lane);
     ends[i] = capture.frontier();

@@ -56,7 +56,8 @@ bool Timeline::wait(bp_ticket ticket, std::uint64_t timeout_ns) {
 void Timeline::precede(bp_ticket ticket, cudaStream_t stream) {
   const std::lock_guard lock(mutex_);
   if (ticket <= passed_) return;
-  check(cudaStreamWaitEvent(stream, pending_.at(ticket - passed_ - 1).get()), "ordering two queues");
+  check(cudaStreamWaitEvent(stream, pending_.at(ticket - passed_ - 1).get()),
+        "ordering two queues");
 }
 
 void Timeline::retire(bp_ticket ticket) {
