@@ -20,7 +20,7 @@ cudaError_t await(cudaEvent_t event, std::uint64_t timeout_ns) {
     if (code != cudaErrorNotReady || static_cast<std::uint64_t>(waited.count()) >= timeout_ns) {
       return code;
     }
-    // The core waits in slices, and a sleep would add a timer's slack to each short run.
+    // A sleep would add a timer's slack to a short run.
     if (waited > 5ms) std::this_thread::sleep_for(50us);
   }
 }

@@ -1,0 +1,53 @@
+#!/bin/bash
+# Everything that needs a GPU. Run it from the repository's root, with nothing else on the GPU.
+#
+#   tests/gpu/run.sh [BUILD [PART...]]
+#
+# The parts are plugin, conformance, runtime, models, sanitizer, and each other script in this
+# directory; by default all. BUILD has the tests and the benchmarks. BACKPLANE_MODELS names a
+# directory from tests/models/export.py, and BACKPLANE_ONNX_TESTS the onnx package's test data.
+set -u
+here=$(dirname "$0")
+export BACKPLANE_BUILD=${1:-${BACKPLANE_BUILD:-build}}
+build=$BACKPLANE_BUILD
+
+# The plugin needs a cuDNN no older than the one it was built with, and PyTorch's is often newer
+# than the system's. A build that is refused with the system's is tried with that one.
+usable() { "$build/bin/backplane" doctor --device cuda --require cuda; }
+if ! usable >/dev/null; then
+  cudnn=$(python3 -c 'import nvidia.cudnn; print(nvidia.cudnn.__path__[0])')
+  export LD_LIBRARY_PATH=$cudnn/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  # Otherwise the tests would skip, and seem to pass.
+  usable || exit 1
+fi
+
+gtest() { "$build/tests/$1" --gtest_brief=1 --gtest_filter="$2"; }
+
+part() {
+  case $1 in
+    plugin) gtest cuda_test '*' ;;
+    conformance) "$build/bin/backplane" check "$build/lib/backplane/libbackplane_cuda.so" ;;
+    runtime) gtest runtime_test '*cuda' ;;
+    models) gtest onnx_test '*cuda' ;;
+    sanitizer)
+      compute-sanitizer --error-exitcode 1 --report-api-errors no "$build/tests/cuda_test" \
+        --gtest_brief=1 --gtest_filter='CudaFusion.*:CudaHost.*:-*Unloading*'
+      ;;
+    *) "$here/$1.sh" ;;
+  esac
+}
+
+parts=("${@:2}")
+if ((${#parts[@]} == 0)); then
+  parts=(plugin conformance runtime models sanitizer)
+  for script in "$here"/*.sh; do
+    [[ $script -ef $0 ]] || parts+=("$(basename "$script" .sh)")
+  done
+fi
+
+failed=()
+for name in "${parts[@]}"; do
+  echo "== $name"
+  part "$name" || failed+=("$name")
+done
+((${#failed[@]} == 0)) || { echo "FAILED: ${failed[*]}"; exit 1; }

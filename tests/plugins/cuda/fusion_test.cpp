@@ -1,0 +1,348 @@
+// What the plugin does with several nodes at once, and with tensors too large for the conformance
+// kit, against the CPU's float32 results.
+#include <cmath>
+#include <filesystem>
+#include <functional>
+#include <random>
+
+#include "gpu.hpp"
+#include "support/files.hpp"
+
+namespace backplane::testing {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// A float32 graph with seeded values for its inputs and constants.
+class Net : public Graph {
+ public:
+  using Graph::Graph;
+
+  Value data(const Shape& shape, Floats values) {
+    inputs_.push_back(std::move(values));
+    return input({BP_F32, shape});
+  }
+  Value data(const Shape& shape, float scale = 1) { return data(shape, normal(shape, scale)); }
+  Value weight(const Shape& shape, Floats values) {
+    weights_.emplace_back(shape, std::move(values));
+    return constant({BP_F32, shape});
+  }
+  Value weight(const Shape& shape, float scale = 1) { return weight(shape, normal(shape, scale)); }
+
+  Value linear(Value x, std::int64_t width) {
+    const std::int64_t depth = x.shape().back();
+    const Value product =
+        matmul(x, weight({depth, width}, 1 / std::sqrt(static_cast<float>(depth))));
+    return product + weight({width});
+  }
+  Value convolve(Value x, std::int64_t filters, std::int64_t size, std::int64_t stride = 1,
+                 std::int64_t pad = 0, std::int64_t dilation = 1) {
+    const std::int64_t channels = x.shape()[1];
+    const Value w = weight({filters, channels, size, size},
+                           1 / std::sqrt(static_cast<float>(channels * size * size)));
+    return conv(x, w, weight({filters}),
+                {{BP_ATTR_STRIDES, {stride, stride}},
+                 {BP_ATTR_PADS, {pad, pad, pad, pad}},
+                 {BP_ATTR_DILATIONS, {dilation, dilation}}});
+  }
+
+  struct Outcome {
+    std::vector<std::vector<Floats>> runs;
+    std::vector<std::string> steps;
+  };
+
+  /// The first run launches each step, the second captures a graph, and the third replays it.
+  Outcome run(const Device& device, int runs) const {
+    const Queue queue = device.create_queue();
+    std::vector<Constant> constants;
+    for (const auto& [shape, values] : weights_)
+      constants.push_back(device.constant(shape, values));
+    const Plan plan =
+        queue.prepare(*this, std::vector<bp_constant>(constants.begin(), constants.end()));
+
+    std::vector<Buffer> inputs, results;
+    for (const Floats& values : inputs_)
+      inputs.push_back(device.allocate(values.size() * sizeof(float)));
+    const bp_graph raw = Graph::data();
+    const GraphView graph(raw);
+    results.reserve(graph.output_count());
+    std::vector<const Buffer*> outputs;
+    std::vector<bp_binding> targets;
+    for (std::uint32_t i = 0; i < graph.output_count(); ++i) {
+      const bp_output& output = graph.output(i);
+      outputs.push_back(output.replaces != BP_NONE ? &inputs[output.replaces]
+                                                   : &results.emplace_back(device.allocate(
+                                                         graph.type(output.tensor).bytes())));
+      targets.push_back(*outputs.back());
+    }
+    const std::vector<bp_binding> sources(inputs.begin(), inputs.end());
+
+    Outcome outcome;
+    for (int run = 0; run < runs; ++run) {
+      for (const Buffer& result : results)
+        queue.write(result, Floats(result.size() / sizeof(float), -7e7F));
+      for (std::size_t i = 0; i < inputs.size(); ++i) queue.write(inputs[i], inputs_[i]);
+      plan.run(sources, targets);
+      outcome.runs.emplace_back();
+      for (const Buffer* output : outputs)
+        outcome.runs.back().push_back(queue.read<float>(*output));
+    }
+    if (runs > 1) {
+      for (const ProfileSpan& span : plan.profile(sources, targets))
+        outcome.steps.push_back(span.label);
+    }
+    return outcome;
+  }
+
+ private:
+  Floats normal(const Shape& shape, float scale) {
+    Floats values(static_cast<std::size_t>(product(shape)));
+    for (float& value : values)
+      value = scale * (static_cast<float>(random_() % 4001) / 1155 - 1.7316F);
+    return values;
+  }
+
+  std::minstd_rand random_;
+  std::vector<Floats> inputs_;
+  std::vector<std::pair<Shape, Floats>> weights_;
+};
+
+/// NaN if the two do not have their NaNs in the same places.
+double relative_error(const Floats& found, const Floats& expected) {
+  double error = 0, size = 1e-30;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (std::isnan(expected[i]) && std::isnan(found[i])) continue;
+    error += std::pow(double{found[i]} - expected[i], 2);
+    size += std::pow(double{expected[i]}, 2);
+  }
+  return std::sqrt(error / size);
+}
+
+class CudaFusion : public GpuTest {
+ protected:
+  using Recipe = std::function<void(Net&)>;
+  using Steps = std::vector<std::string>;
+
+  /// Checks every precision, and gives the steps of the float16 plan.
+  Steps check(const Recipe& recipe, const DeviceOptions& options = {}) {
+    const Device gpu = runtime.open("cuda", options);
+    Net exact;
+    recipe(exact);
+    const std::vector<Floats> expected = exact.run(runtime.open("cpu"), 1).runs[0];
+    Steps steps;
+    for (const auto& [precision, tolerance] : {std::pair{BP_PRECISION_F32, 2e-5},
+                                               {BP_PRECISION_TF32, 3e-3},
+                                               {BP_PRECISION_BF16, 3e-2},
+                                               {BP_PRECISION_F16, 4e-3}}) {
+      Net net(precision);
+      recipe(net);
+      const Net::Outcome outcome = net.run(gpu, 3);
+      steps = outcome.steps;
+      for (std::size_t run = 0; run < outcome.runs.size(); ++run) {
+        for (std::size_t i = 0; i < expected.size(); ++i) {
+          const double error = relative_error(outcome.runs[run][i], expected[i]);
+          if (error <= tolerance) continue;
+          ADD_FAILURE() << "output " << i << " of run " << run << " is off by " << error
+                        << " at precision " << precision << ", through "
+                        << ::testing::PrintToString(steps);
+          run = outcome.runs.size() - 1;
+        }
+      }
+    }
+    return steps;
+  }
+
+  /// Leaves out the changes of type and layout at the plan's edges.
+  static std::size_t working_steps(const Steps& steps) {
+    return steps.size() - static_cast<std::size_t>(std::count(steps.begin(), steps.end(), "copy"));
+  }
+};
+
+void residual_block(Net& net, std::int64_t batch, std::int64_t side) {
+  const Value x = net.data({batch, 64, side, side});
+  const Value narrowed = relu(net.convolve(x, 40, 1));
+  const Value mixed = relu(net.convolve(narrowed, 72, 3, 2, 1));
+  const Value widened = net.convolve(mixed, 136, 1);
+  net.output(relu(widened + net.convolve(x, 136, 1, 2)));
+}
+
+TEST_F(CudaFusion, AConvolutionTakesItsBiasResidualAndActivationAlong) {
+  EXPECT_EQ(working_steps(check([](Net& net) { residual_block(net, 1, 13); })), 4U);
+  EXPECT_EQ(working_steps(check([](Net& net) { residual_block(net, 64, 57); })), 4U);
+}
+
+TEST_F(CudaFusion, ALongSumOverFewPixelsIsRight) {
+  for (const std::int64_t channels : {8, 72, 200, 512}) {
+    SCOPED_TRACE(channels);
+    check([&](Net& net) {
+      net.output(net.convolve(net.data({1, channels, 7, 5}), 104, 3, 1, 2, 2));
+    });
+  }
+}
+
+TEST_F(CudaFusion, FewChannelsAreFoldedForAnyWindowStrideAndPadding) {
+  struct Stem {
+    std::int64_t channels, size, stride, pad, dilation;
+  };
+  for (const Stem stem : {Stem{3, 7, 2, 3, 1}, Stem{3, 16, 16, 0, 1}, Stem{1, 3, 1, 0, 1},
+                          Stem{3, 2, 3, 1, 1}, Stem{5, 3, 2, 2, 2}, Stem{11, 3, 2, 1, 1}}) {
+    SCOPED_TRACE(concat(stem.channels, " channels, window ", stem.size));
+    check([&](Net& net) {
+      const Value x = net.data({2, stem.channels, 37, 50});
+      const Value y = relu(net.convolve(x, 24, stem.size, stem.stride, stem.pad, stem.dilation));
+      net.output(
+          node(BP_OP_MAX_POOL, {y}, {{BP_ATTR_WINDOW, {2, 2}}, {BP_ATTR_PADS, {1, 0, 0, 1}}}));
+    });
+  }
+}
+
+void encoder_layer(Net& net, std::int64_t batch, std::int64_t tokens) {
+  const Value x = net.data({batch, tokens, 128});
+  const auto heads = [&] {
+    return transpose(reshape(net.linear(x, 128), {batch, tokens, 4, 32}), {0, 2, 1, 3});
+  };
+  const Value attended = node(BP_OP_ATTENTION, {heads(), heads(), heads()});
+  const Value joined = reshape(transpose(attended, {0, 2, 1, 3}), x.shape());
+  const Value normal =
+      node(BP_OP_LAYER_NORM, {net.linear(joined, 128), net.weight({128}), net.weight({128})});
+  net.output(normal + net.linear(gelu(net.linear(normal, 512)), 128));
+}
+
+TEST_F(CudaFusion, AnEncoderLayerIsSixLaunches) {
+  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 1, 21); })), 6U);
+  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 48, 197); })), 6U);
+}
+
+TEST_F(CudaFusion, LayersOfAwkwardWidthsOnOneInputShareAProduct) {
+  const Steps steps = check([](Net& net) {
+    const Value x = net.data({3, 5, 135});
+    for (const std::int64_t width : {1858, 3, 1, 8}) net.output(net.linear(x, width));
+    net.output(matmul(x, net.weight({9, 135}), false, true));
+  });
+  EXPECT_EQ(working_steps(steps), 2U);
+}
+
+TEST_F(CudaFusion, AttentionIsRightForAnyLengthsHeadSizeAndMask) {
+  struct Case {
+    std::int64_t queries, keys, size;
+    bool causal, masked;
+  };
+  for (const Case c : {Case{1, 1, 8, false, false}, Case{1, 300, 64, false, true},
+                       Case{197, 197, 64, false, false}, Case{130, 130, 40, true, false},
+                       Case{70, 150, 128, true, true}, Case{150, 70, 32, true, false},
+                       Case{64, 128, 96, false, true}, Case{33, 17, 20, true, true},
+                       Case{20, 90, 256, false, true}}) {
+    SCOPED_TRACE(concat(c.queries, " queries, ", c.keys, " keys, size ", c.size));
+    check([&](Net& net) {
+      std::vector<Value> operands{net.data({2, 3, c.queries, c.size}),
+                                  net.data({2, 3, c.keys, c.size}),
+                                  net.data({2, 3, c.keys, c.size})};
+      if (c.masked) operands.push_back(net.data({2, 1, c.queries, c.keys}, 2));
+      net.output(node(BP_OP_ATTENTION, operands, {{BP_ATTR_CAUSAL, c.causal}}));
+    });
+  }
+}
+
+TEST_F(CudaFusion, AMaskThatIsFiniteInFloat32GivesNoNanInFloat16) {
+  const Floats kept{1, 1, 0, 1, 0, 0, 0, 0};
+  for (const bool by_hand : {false, true}) {
+    check([&](Net& net) {
+      const Value mask = (1.0 - net.data({2, 1, 1, 4}, kept)) * -3.4e38;
+      const Value q = net.data({2, 2, 4, 16}, 0.3F), k = net.data({2, 2, 4, 16}),
+                  v = net.data({2, 2, 4, 16});
+      net.output(by_hand ? matmul(softmax(matmul(q, k, false, true) + mask), v)
+                         : node(BP_OP_ATTENTION, {q, k, v, mask}));
+    });
+  }
+}
+
+TEST_F(CudaFusion, ANormOfLargeValuesStaysFiniteInFloat16) {
+  check([](Net& net) {
+    const Value x = net.linear(net.data({6, 64}, 2000), 64);
+    net.output(net.linear(x / sqrt(mean(x * x, {1}) + 1e-12), 8));
+    net.output(net.linear(node(BP_OP_LAYER_NORM, {net.data({6, 64}, 1e6)}), 8));
+    net.output(matmul(net.data({6, 64}), net.weight({64, 8}, 1e6)));
+  });
+}
+
+TEST_F(CudaFusion, AFusedReluKeepsNan) {
+  for (const std::int64_t batch : {1, 600}) {
+    for (const std::int64_t window : {1, 3}) {
+      SCOPED_TRACE(concat("batch ", batch, ", window ", window));
+      check([&](Net& net) {
+        Floats bias(64, 0.5F);
+        bias[3] = NAN;
+        const Value x = net.data({batch, 64, 12, 12});
+        net.output(
+            relu(conv(x, net.weight({64, 64, window, window}, 0.1F), net.weight({64}, bias))));
+      });
+    }
+  }
+}
+
+TEST_F(CudaFusion, AChainOfElementwiseNodesOverAnyLayoutsIsOneLaunch) {
+  const Steps steps = check([](Net& net) {
+    const Value a = transpose(net.data({3, 45, 64}), {0, 2, 1});
+    const Value b = slice(net.data({64, 100}), {63, 3}, {64, 45}, {-1, 2});
+    const Value gate = sigmoid(a * b + net.weight({64, 1}));
+    net.output(where(less(gate, b), gate * a, tanh(gate) - 0.25));
+  });
+  EXPECT_THAT(steps, ::testing::ElementsAre("elementwise"));
+}
+
+TEST_F(CudaFusion, LongRowsAndColumnsAreReducedInParts) {
+  check([](Net& net) {
+    const Value x = net.data({9, 24, 70, 130}) + 0.5;
+    for (const Shape& axes : {Shape{0, 1, 2, 3}, Shape{0, 2, 3}, Shape{0, 1, 2}, Shape{1}}) {
+      net.output(mean(x, axes));
+      net.output(node(BP_OP_REDUCE_MAX, {x}, {{BP_ATTR_AXES, axes}}));
+    }
+    const Value rows = reshape(x, {54, 36400});
+    net.output(log_softmax(rows));
+    net.output(node(BP_OP_CUMSUM, {rows}));
+    for (const int count : {5, 300})
+      net.output(node(BP_OP_TOP_K, {rows}, {{BP_ATTR_COUNT, count}}));
+    for (const std::int64_t width : {104, 520, 840, 1560, 3640}) {
+      net.output(
+          node(BP_OP_LAYER_NORM, {reshape(x, {1965600 / width, width}), net.weight({width})}));
+    }
+  });
+}
+
+TEST_F(CudaFusion, AllParametersAreUpdatedInPlaceByOneLaunch) {
+  const Steps steps = check([](Net& net) {
+    const Value rate = net.data({}, Floats{0.1F});
+    for (const std::int64_t size : {1, 1000, 257}) {
+      const Value p = net.data({size}), velocity = net.data({size});
+      const Value next =
+          node(BP_OP_SGD_STEP, {p, net.data({size}), velocity, rate}, {{BP_ATTR_MOMENTUM, 0.9}});
+      net.update(p, next);
+      net.update(velocity, next.sibling(1));
+    }
+  });
+  EXPECT_THAT(steps, ::testing::ElementsAre("update"));
+}
+
+TEST_F(CudaFusion, EveryNodeReadsTheOldValueOfAReplacedInput) {
+  check([](Net& net) {
+    const Value a = net.data({300, 300}), b = net.data({300, 300}), c = net.data({300, 300});
+    net.update(a, transpose(b, {1, 0}));
+    net.update(b, a + 1.0);
+    net.update(c, transpose(c, {1, 0}) * c);
+    net.output(matmul(a, b) + c);
+  });
+}
+
+TEST_F(CudaFusion, TunedKernelsAreRightAndAreTimedOnlyOnce) {
+  const TemporaryDirectory cache;
+  const Recipe recipe = [](Net& net) { residual_block(net, 3, 20); };
+  const DeviceOptions options{.tune = true, .cache_directory = cache.path()};
+  const Steps first = check(recipe, options);
+  const std::string file = std::filesystem::directory_iterator(cache.path())->path();
+  const std::string choices = read_file(file);
+  EXPECT_EQ(check(recipe, options), first);
+  EXPECT_EQ(read_file(file), choices);
+}
+
+}  // namespace
+}  // namespace backplane::testing

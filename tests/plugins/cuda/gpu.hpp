@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <gmock/gmock.h>
+
+#include <backplane/backplane.hpp>
+
+namespace backplane::testing {
+
+/// Skips without a GPU. With one, a plugin that cannot be opened is a failure.
+class GpuTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) GTEST_SKIP() << "needs a GPU";
+  }
+
+  /// The trial has its own test, and takes longer than most of the others.
+  Runtime runtime{RuntimeOptions{.skip_trials = true}};
+};
+
+template <class Body>
+bp_status status_of(Body&& body) {
+  return capture_status(body, [](const char*) {});
+}
+
+}  // namespace backplane::testing

@@ -1,0 +1,270 @@
+// The plugin beside a host that uses CUDA itself.
+#include <cuda.h>
+
+#include <thread>
+
+#include "gpu.hpp"
+
+namespace backplane::testing {
+namespace {
+
+using ::testing::Each;
+using Floats = std::vector<float>;
+
+constexpr std::int64_t side = 32;
+constexpr std::size_t count = 16 * side * side;
+constexpr std::size_t bytes = count * sizeof(float);
+
+/// Gives 2 x + 1 for an x that is the same everywhere, through cuDNN, cuBLASLt and our own kernels.
+class Doubler {
+ public:
+  explicit Doubler(const Device& gpu) : Doubler(gpu, gpu.create_queue()) {}
+  Doubler(const Device& gpu, Queue on)
+      : queue(std::move(on)), x(gpu.allocate(bytes)), y(gpu.allocate(bytes)) {
+    Graph graph;
+    const Value input = graph.input({BP_F32, {1, 16, side, side}});
+    const Value mixed =
+        conv(input, graph.constant({BP_F32, {16, 16, 1, 2}}), {{BP_ATTR_STRIDES, {1, 2}}});
+    graph.output(matmul(mixed, graph.constant({BP_F32, {side / 2, side}})) + 1.0);
+    plan = queue.prepare(graph,
+                         {gpu.constant({16, 16, 1, 2}, Floats(512, 1.0F / 32)),
+                          gpu.constant({side / 2, side}, Floats(side * side / 2, 4.0F / side))});
+  }
+
+  Floats operator()(float value) const {
+    queue.write(x, Floats(count, value));
+    plan.run({x}, {y});
+    return queue.read<float>(y);
+  }
+
+  Queue queue;
+  Buffer x, y;
+  Plan plan;
+};
+
+void succeed(cudaError_t code) { ASSERT_EQ(code, cudaSuccess) << cudaGetErrorString(code); }
+
+template <class... Arguments>
+void call_driver(const char* name, Arguments... arguments) {
+  void* function = nullptr;
+  succeed(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr));
+  ASSERT_EQ(reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...), CUDA_SUCCESS);
+}
+
+bool primary_context_is_active() {
+  unsigned flags = 0;
+  int active = 0;
+  call_driver("cuDevicePrimaryCtxGetState", CUdevice{0}, &flags, &active);
+  return active != 0;
+}
+
+std::shared_ptr<void> host_allocation(std::size_t size) {
+  void* address = nullptr;
+  succeed(cudaMalloc(&address, size));
+  return {address, cudaFree};
+}
+
+std::shared_ptr<CUstream_st> host_stream() {
+  cudaStream_t stream = nullptr;
+  succeed(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, cudaStreamDestroy};
+}
+
+/// Work that is wrongly ordered overtakes this.
+void delay(cudaStream_t stream) {
+  const auto sleep = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(50)); };
+  succeed(cudaLaunchHostFunc(stream, sleep, nullptr));
+}
+
+/// For a test that needs a process in which CUDA has not been used, or that spoils it.
+template <class Body>
+void in_new_process(Body body) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [&] {
+    body();
+    const ::testing::TestResult& result =
+        *::testing::UnitTest::GetInstance()->current_test_info()->result();
+    for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
+    std::exit(result.Failed() ? 1 : 0);
+  };
+  EXPECT_EXIT(run(), ::testing::ExitedWithCode(0), "");
+}
+
+using CudaHost = GpuTest;
+
+TEST_F(CudaHost, ThePluginPassesItsTrialAndIsWhatAutoPicks) {
+  EXPECT_EQ(Runtime().open("auto").id(), "cuda:0");
+}
+
+TEST_F(CudaHost, UnloadingGivesBackTheContextAndThePluginLoadsAgain) {
+  in_new_process([&] {
+    for (int cycle = 0; cycle < 3; ++cycle) {
+      EXPECT_THAT(Doubler(runtime.open("cuda"))(3), Each(7));
+      runtime.unload("cuda");
+      EXPECT_FALSE(primary_context_is_active()) << "cycle " << cycle;
+    }
+  });
+}
+
+TEST_F(CudaHost, TheHostsMemoryAndCurrentContextOutliveTheShutdown) {
+  const auto memory = host_allocation(4);
+  succeed(cudaMemset(memory.get(), 1, 4));
+  std::thread([&] {
+    EXPECT_THAT(Doubler(runtime.open("cuda"))(3), Each(7));
+    runtime.shutdown();
+    CUcontext current = nullptr;
+    call_driver("cuCtxGetCurrent", &current);
+    EXPECT_EQ(current, nullptr);
+  }).join();
+  int value = 0;
+  succeed(cudaMemcpy(&value, memory.get(), 4, cudaMemcpyDeviceToHost));
+  EXPECT_EQ(value, 0x01010101);
+}
+
+TEST_F(CudaHost, RunsTakeTheirTurnOnTheHostsStreamAndMemory) {
+  const Device gpu = runtime.open("cuda");
+  const auto stream = host_stream();
+  const auto x = host_allocation(bytes), y = host_allocation(bytes);
+  const Buffer input = gpu.borrow(x.get(), bytes, x, BP_MEMORY_DEVICE);
+  const Buffer output = gpu.borrow(y.get(), bytes, y, BP_MEMORY_DEVICE);
+  for (const bool shares_stream : {true, false}) {
+    const Doubler doubler(
+        gpu, shares_stream ? gpu.create_queue_on_stream(stream.get()) : gpu.create_queue());
+    for (int run = 0; run < 3; ++run) {
+      succeed(cudaMemsetAsync(x.get(), 0xFF, bytes, stream.get()));
+      succeed(cudaMemsetAsync(y.get(), 0xFF, bytes, stream.get()));
+      delay(stream.get());
+      succeed(cudaMemsetAsync(x.get(), 0, bytes, stream.get()));
+      if (!shares_stream) doubler.queue.follow_stream(stream.get());
+      doubler.plan.run({input}, {output});
+      if (!shares_stream) doubler.queue.lead_stream(stream.get());
+      Floats result(count);
+      succeed(cudaMemcpyAsync(result.data(), y.get(), bytes, cudaMemcpyDeviceToHost, stream.get()));
+      succeed(cudaStreamSynchronize(stream.get()));
+      EXPECT_THAT(result, Each(1));
+    }
+    doubler.queue.wait();
+  }
+}
+
+TEST_F(CudaHost, PinnedMemoryThatIsWrittenFromMayChangeAsSoonAsTheCallReturns) {
+  const Device gpu = runtime.open("cuda");
+  const auto stream = host_stream();
+  const Queue queue = gpu.create_queue();
+  const Buffer pinned = gpu.allocate(bytes, BP_MEMORY_HOST), target = gpu.allocate(bytes);
+  const Loan loan = pinned.lend();
+  std::fill_n(loan.data<float>(), count, 5);
+  delay(stream.get());
+  queue.follow_stream(stream.get());
+  queue.write(target, loan.data(), bytes);
+  std::fill_n(loan.data<float>(), count, 6);
+  EXPECT_THAT(queue.read<float>(target), Each(5));
+}
+
+TEST_F(CudaHost, HostMemoryPassedOffAsDeviceMemoryIsRefused) {
+  const Device gpu = runtime.open("cuda");
+  Floats values(count);
+  EXPECT_EQ(status_of([&] { gpu.borrow(values.data(), bytes, nullptr, BP_MEMORY_DEVICE); }),
+            BP_INVALID_ARGUMENT);
+}
+
+TEST_F(CudaHost, BindingsMayMoveOnEveryRunAndBeUnaligned) {
+  const Device gpu = runtime.open("cuda");
+  const Doubler doubler(gpu);
+  const Buffer x = gpu.allocate(2 * bytes), y = gpu.allocate(2 * bytes);
+  for (std::uint64_t run = 0; run < 60; ++run) {
+    const std::uint64_t offset = run * (run < 30 ? 16 : 4);
+    doubler.queue.write(x.at(offset), Floats(count, static_cast<float>(run)));
+    doubler.plan.run({x.at(offset)}, {y.at(2 * offset)});
+    Floats result(count);
+    doubler.queue.read(y.at(2 * offset), result.data(), bytes);
+    ASSERT_THAT(result, Each(static_cast<float>(2 * run + 1)));
+  }
+}
+
+TEST_F(CudaHost, APlanSurvivesTheLossOfItsScratchMemory) {
+  const Device gpu = runtime.open("cuda");
+  const Doubler doubler(gpu);
+  for (int run = 0; run < 9; ++run) {
+    EXPECT_THAT(doubler(static_cast<float>(run)), Each(static_cast<float>(2 * run + 1)));
+    if (run % 3 != 2) continue;
+    gpu.trim();
+    EXPECT_EQ(gpu.memory().scratch, 0U);
+  }
+}
+
+TEST_F(CudaHost, AWeightTakesTheGpusMemoryOnceAndOnlyInFloat16) {
+  const Device gpu = runtime.open("cuda");
+  const Constant weights = gpu.constant({512, 512}, Floats(512 * 512, 1));
+  for (const std::int64_t batch : {1, 7, 4096}) {
+    Graph graph(BP_PRECISION_F16);
+    const Value x = graph.input({BP_F32, {batch, 512}});
+    graph.output(matmul(x, graph.constant({BP_F32, {512, 512}})));
+    const Plan plan = gpu.create_queue().prepare(graph, {weights});
+    EXPECT_EQ(gpu.memory().constants, 512U * 512 * 2);
+  }
+}
+
+TEST_F(CudaHost, ThreadsCaptureAndRunWhileTheHostCapturesToo) {
+  const Device gpu = runtime.open("cuda");
+  const auto stream = host_stream();
+  const auto memory = host_allocation(4);
+  std::vector<Doubler> doublers;
+  for (int i = 0; i < 4; ++i) EXPECT_THAT(doublers.emplace_back(gpu)(0), Each(1));
+
+  succeed(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+  std::vector<std::thread> threads;
+  for (const Doubler& doubler : doublers) {
+    threads.emplace_back([&] {
+      for (int run = 0; run < 50; ++run) {
+        const Buffer garbage = gpu.allocate(1 << 20);
+        EXPECT_THAT(doubler(static_cast<float>(run)), Each(static_cast<float>(2 * run + 1)));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  succeed(cudaMemsetAsync(memory.get(), 0, 4, stream.get()));
+  cudaGraph_t graph = nullptr;
+  succeed(cudaStreamEndCapture(stream.get(), &graph));
+  succeed(cudaGraphDestroy(graph));
+}
+
+/// These two would disturb other users of the GPU, or tools that look for faults.
+using CudaFault = GpuTest;
+
+TEST_F(CudaFault, AFullGpuIsAnErrorAndASmallerRequestWorks) {
+  const Device gpu = runtime.open("cuda");
+  const Doubler doubler(gpu);
+  EXPECT_THAT(doubler(1), Each(3));
+  std::size_t available = 0, capacity = 0;
+  succeed(cudaMemGetInfo(&available, &capacity));
+  const auto hoard = host_allocation(available - (std::size_t{1} << 30));
+  const std::uint64_t before = gpu.memory().buffers;
+  EXPECT_EQ(status_of([&] { gpu.allocate(std::uint64_t{2} << 30); }), BP_OUT_OF_MEMORY);
+  EXPECT_EQ(status_of([&] { gpu.allocate(std::uint64_t{1} << 60); }), BP_OUT_OF_MEMORY);
+  EXPECT_EQ(gpu.memory().buffers, before);
+  EXPECT_EQ(gpu.allocate(1 << 28).size(), 1U << 28);
+  EXPECT_THAT(doubler(2), Each(5));
+}
+
+TEST_F(CudaFault, AnIllegalAccessLosesTheDeviceButNotTheHost) {
+  in_new_process([&] {
+    {
+      const Device gpu = runtime.open("cuda");
+      const Doubler doubler(gpu);
+      EXPECT_THAT(doubler(1), Each(3));
+      auto memory = host_allocation(64 << 20);
+      const Buffer dangling = gpu.borrow(memory.get(), bytes, nullptr, BP_MEMORY_DEVICE);
+      memory.reset();
+      const auto fault = [&] { doubler.queue.wait(doubler.plan.run({dangling}, {doubler.y})); };
+      EXPECT_EQ(status_of(fault), BP_DEVICE_LOST);
+      EXPECT_EQ(status_of([&] { doubler(1); }), BP_DEVICE_LOST);
+      EXPECT_EQ(status_of([&] { gpu.allocate(4); }), BP_DEVICE_LOST);
+    }
+    EXPECT_THAT(Doubler(runtime.open("cpu"))(1), Each(3));
+    runtime.shutdown();
+  });
+}
+
+}  // namespace
+}  // namespace backplane::testing
