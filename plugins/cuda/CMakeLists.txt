@@ -59,6 +59,6 @@ set_target_properties(backplane_cuda PROPERTIES
   CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden CUDA_STANDARD 17)
 target_include_directories(backplane_cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(backplane_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
-target_link_libraries(backplane_cuda PRIVATE CUDA::cublasLt ${CUDNN_LIBRARY})
+target_link_libraries(backplane_cuda PRIVATE CUDA::cublasLt ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_options(backplane_cuda PRIVATE
   "$<$<AND:$<BOOL:${BACKPLANE_WERROR}>,$<COMPILE_LANGUAGE:CUDA>>:--Werror=all-warnings>")

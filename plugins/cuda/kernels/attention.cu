@@ -5,9 +5,10 @@
 namespace backplane::cuda::kernels {
 namespace {
 
-/// A block takes this many queries, 16 to a warp, through as many keys at a time.
+/// A warp takes 16 queries, and a block's warps go through this many keys at a time.
 constexpr int tile_lines = 64;
-constexpr int tile_threads = 128;
+constexpr int fewest_warps = 4;
+constexpr int most_warps = 8;
 
 /// In bytes. The padding keeps eight lines out of each other's banks.
 __host__ __device__ constexpr int line_pitch(int head_size) { return (head_size + 8) * 2; }
@@ -27,24 +28,24 @@ struct Job {
   Heads q, k, v, mask, y;
   Divisor query_tiles, heads;
   int queries, keys, head_size;
-  float scale;
+  /// A score is scaled by the first before it is masked, and by the second in the exponent.
+  float scale, exponent_scale;
   bool causal;
 };
 
 #if __CUDA_ARCH__ >= 800
 
-/// Starts copying a tile of lines, with zeros past their number and their length.
+/// Starts copying `count` lines, with zeros from line `end` on and past the head's size.
 template <class Half, int Size>
-__device__ void load_tile(unsigned target, const Heads& from, int start, int first, int lines,
-                          int head_size) {
+__device__ void load_lines(unsigned target, const Heads& from, int start, int first, int count,
+                           int end, int head_size) {
   constexpr int packs = Size / 8;
   const int column = threadIdx.x % packs * 8;
-#pragma unroll
-  for (int i = 0; i < tile_lines * packs / tile_threads; ++i) {
-    const int line = threadIdx.x / packs + i * (tile_threads / packs);
+#pragma unroll 1
+  for (int line = threadIdx.x / packs; line < count; line += blockDim.x / packs) {
     copy_async(target + line * line_pitch(Size) + column * 2, from.elements.as<Half>(),
                start + (first + line) * from.strides[2] + column,
-               first + line < lines && column < head_size);
+               first + line < end && column < head_size);
   }
 }
 
@@ -55,16 +56,153 @@ __device__ float across_row(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(all_lanes, value, 2));
 }
 
-__device__ float fast_exp(float x) {
+__device__ float fast_exp2(float x) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504089F));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
+
+/// A warp's 16 queries on their way through the keys. A lane has a part of two of them.
+template <class Half, int Size>
+class Queries {
+ public:
+  static constexpr int pitch = line_pitch(Size);
+
+  __device__ Queries(const Job& job, unsigned lines, int first, int mask_start)
+      : job_(job), lines_(lines), first_(first), mask_start_(mask_start) {}
+
+  /// Takes in `Keys` keys, from number `first_key` on, and their values.
+  template <int Keys>
+  __device__ void attend(unsigned keys, unsigned values, int first_key) {
+    Sums scores[Keys / 8] = {};
+#pragma unroll
+    for (int d = 0; d < Size / 16; ++d) {
+      const Fragments q = load_fragments(lines_ + lane_ % 16 * pitch + (2 * d + lane_ / 16) * 16);
+#pragma unroll
+      for (int j = 0; j < Keys / 16; ++j) {
+        const int line = 16 * j + lane_ / 16 * 8 + lane_ % 8;
+        const Fragments k = load_fragments(keys + line * pitch + (2 * d + lane_ / 8 % 2) * 16);
+        multiply_add<Half>(scores[2 * j], q, k, 0);
+        multiply_add<Half>(scores[2 * j + 1], q, k, 1);
+      }
+    }
+    mask(scores, first_key);
+    weigh(scores);
+#pragma unroll
+    for (int j = 0; j < Keys / 16; ++j) {
+      const Sums &left = scores[2 * j], &right = scores[2 * j + 1];
+      const Fragments weights{{pair_of<Half>(left[0], left[1]), pair_of<Half>(left[2], left[3]),
+                               pair_of<Half>(right[0], right[1]),
+                               pair_of<Half>(right[2], right[3])}};
+#pragma unroll
+      for (int d = 0; d < Size / 16; ++d) {
+        const Fragments v = load_transposed_fragments(values + (16 * j + lane_ % 16) * pitch +
+                                                      (2 * d + lane_ / 16) * 16);
+        multiply_add<Half>(results_[2 * d], weights, v, 0);
+        multiply_add<Half>(results_[2 * d + 1], weights, v, 1);
+      }
+    }
+  }
+
+  /// The results pass through the queries' own `lines`, to be stored as whole vectors.
+  __device__ void finish(unsigned char* lines, Half* y) const {
+    __syncwarp();
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float total = across_row(totals_[row], [](float a, float b) { return a + b; });
+      const float factor = total == 0 ? 0 : 1 / total;
+#pragma unroll
+      for (int d = 0; d < Size / 8; ++d) {
+        *reinterpret_cast<unsigned*>(lines + (lane_ / 4 + 8 * row) * pitch + d * 16 +
+                                     lane_ % 4 * 4) =
+            pair_of<Half>(results_[d][2 * row] * factor, results_[d][2 * row + 1] * factor);
+      }
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 16 * Size / 8 / warp_threads; ++i) {
+      const int pack = lane_ + i * warp_threads;
+      const int line = pack / (Size / 8), column = pack % (Size / 8) * 8;
+      if (first_ + line >= job_.queries || column >= job_.head_size) continue;
+      write_whole(y + (first_ + line) * job_.y.strides[2] + column,
+                  read_whole<uint4>(lines + line * pitch + column * 2));
+    }
+  }
+
+ private:
+  /// Gives the visitor each score, which of the lane's rows it is in, and its key within the tile.
+  template <int Tiles, class Visitor>
+  __device__ void each(Sums (&scores)[Tiles], Visitor visitor) const {
+#pragma unroll
+    for (int j = 0; j < Tiles; ++j) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) visitor(scores[j][i], i / 2, 8 * j + lane_ % 4 * 2 + i % 2);
+    }
+  }
+
+  __device__ int query(int row) const { return first_ + lane_ / 4 + 8 * row; }
+
+  template <int Tiles>
+  __device__ void mask(Sums (&scores)[Tiles], int first_key) const {
+    const int last_key = job_.keys - 1 - first_key;
+    if (job_.mask.elements) {
+      const int step = job_.mask.strides[3];
+      job_.mask.elements.visit<float>([&](auto* mask) {
+        const auto line = [&](int row) {
+          return mask + mask_start_ + min(query(row), job_.queries - 1) * job_.mask.strides[2] +
+                 first_key * step;
+        };
+        const decltype(line(0)) lines[2] = {line(0), line(1)};
+        each(scores, [&](float& score, int row, int key) {
+          score = fma(score, job_.scale, static_cast<float>(lines[row][min(key, last_key) * step]));
+        });
+      });
+    } else if (job_.scale != 1) {
+      each(scores, [&](float& score, int, int) { score *= job_.scale; });
+    }
+    if (last_key < 8 * Tiles - 1 || (job_.causal && first_key + 8 * Tiles > first_)) {
+      each(scores, [&](float& score, int row, int key) {
+        if (key > last_key || (job_.causal && first_key + key > query(row))) score = -INFINITY;
+      });
+    }
+  }
+
+  /// Turns scores into weights relative to the highest score so far.
+  template <int Tiles>
+  __device__ void weigh(Sums (&scores)[Tiles]) {
+    float shifts[2] = {tops_[0], tops_[1]};
+    each(scores, [&](float& score, int row, int) { shifts[row] = fmaxf(shifts[row], score); });
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float top = across_row(shifts[row], [](float a, float b) { return fmaxf(a, b); });
+      shifts[row] = top == -INFINITY ? 0 : top;
+      const float fade = fast_exp2((tops_[row] - shifts[row]) * job_.exponent_scale);
+      tops_[row] = top;
+      totals_[row] *= fade;
+#pragma unroll
+      for (Sums& sums : results_) {
+        sums[2 * row] *= fade;
+        sums[2 * row + 1] *= fade;
+      }
+    }
+    each(scores, [&](float& score, int row, int) {
+      score = fast_exp2((score - shifts[row]) * job_.exponent_scale);
+      totals_[row] += score;
+    });
+  }
+
+  const Job& job_;
+  unsigned lines_;
+  int first_, mask_start_;
+  int lane_ = threadIdx.x % warp_threads;
+  Sums results_[Size / 8] = {};
+  float tops_[2] = {-INFINITY, -INFINITY}, totals_[2] = {};
+};
 
 #endif
 
 template <class Half, int Size>
-__global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
+__global__ void __launch_bounds__(most_warps* warp_threads, Size <= 64 ? 2 : 1)
     attention_kernel(const __grid_constant__ Job job) {
 #if __CUDA_ARCH__ >= 800
   constexpr int pitch = line_pitch(Size);
@@ -72,137 +210,47 @@ __global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
   // The queries, then two stages of keys and values.
   extern __shared__ __align__(128) unsigned char memory[];
   const unsigned base = shared_address(memory);
-  const auto keys_of = [base](int tile) { return base + (1 + tile % 2 * 2) * tile_bytes; };
+  const int block_lines = blockDim.x / warp_threads * 16,
+            warp_line = threadIdx.x / warp_threads * 16;
+  const auto stage = [&](int first_key) {
+    return base + block_lines * pitch + first_key / tile_lines % 2 * 2 * tile_bytes;
+  };
 
   int batch = blockIdx.x;
-  const int first_query = job.query_tiles.peel(batch) * tile_lines;
+  const int first_query = job.query_tiles.peel(batch) * block_lines;
   const int head = job.heads.peel(batch);
-  const int lane = threadIdx.x % warp_threads, warp_line = threadIdx.x / warp_threads * 16;
-  const int query = first_query + warp_line + lane / 4;  // And the eighth after it.
-  const int keys = job.causal ? min(job.keys, first_query + tile_lines) : job.keys;
-  const auto load_keys = [&](int tile) {
-    load_tile<Half, Size>(keys_of(tile), job.k, job.k.start(batch, head), tile * tile_lines, keys,
-                          job.head_size);
-    load_tile<Half, Size>(keys_of(tile) + tile_bytes, job.v, job.v.start(batch, head),
-                          tile * tile_lines, keys, job.head_size);
+  const int keys = job.causal ? min(job.keys, first_query + block_lines) : job.keys;
+  const auto load_keys = [&](int first) {
+    const int count = keys - first > tile_lines / 2 ? tile_lines : (keys - first + 15) / 16 * 16;
+    load_lines<Half, Size>(stage(first), job.k, job.k.start(batch, head), first, count, keys,
+                           job.head_size);
+    load_lines<Half, Size>(stage(first) + tile_bytes, job.v, job.v.start(batch, head), first, count,
+                           keys, job.head_size);
     commit_copies();
   };
   take_turn();
-  load_tile<Half, Size>(base, job.q, job.q.start(batch, head), first_query, job.queries,
-                        job.head_size);
+  load_lines<Half, Size>(base, job.q, job.q.start(batch, head), first_query, block_lines,
+                         job.queries, job.head_size);
   load_keys(0);
 
-  Sums results[Size / 8] = {};
-  float tops[2] = {-INFINITY, -INFINITY}, totals[2] = {};
-  for (int tile = 0; tile * tile_lines < keys; ++tile) {
-    const int first_key = tile * tile_lines, keys_left = keys - first_key;
+  Queries<Half, Size> queries(job, base + warp_line * pitch, first_query + warp_line,
+                              job.mask.start(batch, head));
+  for (int first = 0; first < keys; first += tile_lines) {
     await_copies<0>();
     __syncthreads();
-    if (keys_left > tile_lines) load_keys(tile + 1);
+    if (keys - first > tile_lines) load_keys(first + tile_lines);
     if (first_query + warp_line >= job.queries) continue;
-
-    Sums scores[tile_lines / 8] = {};
-#pragma unroll
-    for (int d = 0; d < Size / 16; ++d) {
-      const Fragments q =
-          load_fragments(base + (warp_line + lane % 16) * pitch + (2 * d + lane / 16) * 16);
-#pragma unroll
-      for (int j = 0; j < tile_lines / 16; ++j) {
-        if (16 * j >= keys_left) break;
-        const int line = 16 * j + lane / 16 * 8 + lane % 8;
-        const Fragments k =
-            load_fragments(keys_of(tile) + line * pitch + (2 * d + lane / 8 % 2) * 16);
-        multiply_add<Half>(scores[2 * j], q, k, 0);
-        multiply_add<Half>(scores[2 * j + 1], q, k, 1);
-      }
+    if (keys - first > tile_lines / 2) {
+      queries.template attend<tile_lines>(stage(first), stage(first) + tile_bytes, first);
+      continue;
     }
-
-    const auto each_score = [&](auto visitor) {
-#pragma unroll
-      for (int j = 0; j < tile_lines / 8; ++j) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          visitor(scores[j][i], i / 2, first_key + 8 * j + lane % 4 * 2 + i % 2);
-        }
-      }
-    };
-    each_score([&](float& score, int, int) { score *= job.scale; });
-    if (job.mask.elements) {
-      job.mask.elements.visit<float>([&](auto* mask) {
-        each_score([&](float& score, int row, int key) {
-          score +=
-              static_cast<float>(mask[job.mask.start(batch, head) +
-                                      min(query + 8 * row, job.queries - 1) * job.mask.strides[2] +
-                                      min(key, keys - 1) * job.mask.strides[3]]);
-        });
-      });
-    }
-    if (keys_left < tile_lines || (job.causal && first_key >= first_query)) {
-      each_score([&](float& score, int row, int key) {
-        if (key >= keys || (job.causal && key > query + 8 * row)) score = -INFINITY;
-      });
-    }
-
-    float shifts[2] = {tops[0], tops[1]};
-    each_score([&](float& score, int row, int) { shifts[row] = fmaxf(shifts[row], score); });
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float top = across_row(shifts[row], [](float a, float b) { return fmaxf(a, b); });
-      shifts[row] = top == -INFINITY ? 0 : top;
-      const float fade = fast_exp(tops[row] - shifts[row]);
-      tops[row] = top;
-      totals[row] *= fade;
-#pragma unroll
-      for (Sums& sums : results) {
-        sums[2 * row] *= fade;
-        sums[2 * row + 1] *= fade;
-      }
-    }
-    each_score([&](float& score, int row, int) {
-      score = fast_exp(score - shifts[row]);
-      totals[row] += score;
-    });
-
-#pragma unroll
-    for (int j = 0; j < tile_lines / 16; ++j) {
-      if (16 * j >= keys_left) break;
-      const Sums &left = scores[2 * j], &right = scores[2 * j + 1];
-      const Fragments weights{{pair_of<Half>(left[0], left[1]), pair_of<Half>(left[2], left[3]),
-                               pair_of<Half>(right[0], right[1]),
-                               pair_of<Half>(right[2], right[3])}};
-#pragma unroll
-      for (int d = 0; d < Size / 16; ++d) {
-        const Fragments v = load_transposed_fragments(
-            keys_of(tile) + tile_bytes + (16 * j + lane % 16) * pitch + (2 * d + lane / 16) * 16);
-        multiply_add<Half>(results[2 * d], weights, v, 0);
-        multiply_add<Half>(results[2 * d + 1], weights, v, 1);
-      }
+#pragma unroll 1
+    for (int line = 0; first + line < keys; line += 16) {
+      const unsigned lines = stage(first) + line * pitch;
+      queries.template attend<16>(lines, lines + tile_bytes, first + line);
     }
   }
-
-  // The results pass through the place of the warp's queries, to be stored as whole vectors.
-  unsigned char* const lines = memory + warp_line * pitch;
-  __syncwarp();
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const float total = across_row(totals[row], [](float a, float b) { return a + b; });
-    const float factor = total == 0 ? 0 : 1 / total;
-#pragma unroll
-    for (int d = 0; d < Size / 8; ++d) {
-      *reinterpret_cast<unsigned*>(lines + (lane / 4 + 8 * row) * pitch + d * 16 + lane % 4 * 4) =
-          pair_of<Half>(results[d][2 * row] * factor, results[d][2 * row + 1] * factor);
-    }
-  }
-  __syncwarp();
-#pragma unroll
-  for (int pack = lane; pack < 16 * Size / 8; pack += warp_threads) {
-    const int line = pack / (Size / 8), column = pack % (Size / 8) * 8;
-    const int row = first_query + warp_line + line;
-    if (row >= job.queries || column >= job.head_size) continue;
-    write_whole(
-        job.y.elements.as<Half>() + job.y.start(batch, head) + row * job.y.strides[2] + column,
-        read_whole<uint4>(lines + line * pitch + column * 2));
-  }
+  queries.finish(memory + warp_line * pitch, job.y.elements.as<Half>() + job.y.start(batch, head));
 #endif
 }
 
@@ -210,7 +258,16 @@ __global__ void __launch_bounds__(tile_threads, Size <= 64 ? 4 : 2)
 
 void fused_attention(const Stream& stream, float scale, bool causal, const Tensor& q,
                      const Tensor& k, const Tensor& v, const Tensor& mask, const Tensor& y) {
-  const std::int64_t query_tiles = divide_up(q.shape[2], tile_lines);
+  // Large blocks read the keys less often, but there must be enough of them to fill the GPU.
+  const std::int64_t all_warps = divide_up(q.shape[2], 16), heads = q.shape[0] * q.shape[1];
+  const bool is_busy =
+      heads * all_warps >= 2 * most_warps * stream.gpu.multiprocessors && q.shape[3] <= 64;
+  const std::int64_t warps = std::max<std::int64_t>(
+      divide_up(all_warps, divide_up(all_warps, is_busy ? most_warps : fewest_warps)),
+      fewest_warps);
+  const std::int64_t query_tiles = divide_up(all_warps, warps);
+  const bool scales_late = !mask && scale > 0;
+  constexpr float log2_e = 1.44269504089F;
   const Job job{q,
                 k,
                 v,
@@ -221,11 +278,12 @@ void fused_attention(const Stream& stream, float scale, bool causal, const Tenso
                 static_cast<int>(q.shape[2]),
                 static_cast<int>(k.shape[2]),
                 static_cast<int>(q.shape[3]),
-                scale,
+                scales_late ? 1 : scale,
+                scales_late ? scale * log2_e : log2_e,
                 causal};
   const int size = std::max(32, static_cast<int>(power_of_two(job.head_size)));
-  const Grid grid{dim3(q.shape[0] * q.shape[1] * query_tiles), tile_threads,
-                  static_cast<unsigned>(5 * tile_lines * line_pitch(size))};
+  const Grid grid{dim3(heads * query_tiles), dim3(warps * warp_threads),
+                  static_cast<unsigned>((16 * warps + 4 * tile_lines) * line_pitch(size))};
   with_half_type(q.element, [&](auto zero) {
     using Half = decltype(zero);
     const auto kernel = size == 32   ? attention_kernel<Half, 32>

@@ -108,6 +108,14 @@ __device__ T smaller(T a, T b) {
   return a < b || a != a ? a : b;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ inline float larger(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+#endif
+
 /// Sums and products that wrap for integers.
 template <class T>
 __device__ T plus(T a, T b) {

@@ -99,7 +99,7 @@ struct Folding {
   int count;
   Divisor packs, columns, rows;     ///< Of y.
   Divisor channels, block_columns;  ///< Of x.
-  int block_rows, top, left, height, width;
+  int block_rows, down, across, top, left, height, width;
   int strides[4];
 };
 
@@ -110,8 +110,8 @@ __global__ void fold_kernel(Folding job, Elements x, Elements y) {
   int image = thread_index();
   if (image >= job.count) return;
   const int first = job.packs.peel(image) * folded_together;
-  const int left = job.columns.peel(image) * job.block_columns.value - job.left;
-  const int top = job.rows.peel(image) * job.block_rows - job.top;
+  const int left = job.columns.peel(image) * job.across - job.left;
+  const int top = job.rows.peel(image) * job.down - job.top;
   Pack<float, folded_together> pack;
   x.visit<float>([&](auto* items) {
 #pragma unroll
@@ -183,17 +183,19 @@ void scatter(const Stream& stream, const Tensor& indices, const Tensor& updates,
   });
 }
 
-void fold_blocks(const Stream& stream, const Tensor& x, Ints block, Ints before, const Tensor& y) {
+void fold_blocks(const Stream& stream, const Tensor& x, const Window& block, const Tensor& y) {
   const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
   Folding job{narrow(y.count() / folded_together),
               y.shape[1] / folded_together,
               y.shape[3],
               y.shape[2],
               x.shape[1],
-              block[1],
-              narrow(block[0]),
-              narrow(before[0]),
-              narrow(before[1]),
+              block.size[1],
+              narrow(block.size[0]),
+              narrow(block.strides[0]),
+              narrow(block.strides[1]),
+              narrow(block.pads_before[0]),
+              narrow(block.pads_before[1]),
               narrow(x.shape[2]),
               narrow(x.shape[3]),
               {}};

@@ -12,6 +12,7 @@ namespace backplane::cuda {
 /// What the GPU, with the code that this build has for it, can do.
 struct Capabilities {
   int multiprocessors = 0;
+  int shared_bytes = 0;  ///< The most that a block can have.
   int architecture = 0;  ///< That the code was compiled for, as in 90.
 
   bool has_async_mma() const { return architecture >= 80; }
@@ -29,6 +30,9 @@ struct Stream {
 /// The window of a convolution or a pool, for each spatial axis.
 struct Window {
   Shape size, strides, pads_before, pads_after, dilations;
+
+  /// A window on images whose places touch but do not overlap.
+  static Window tiling(const Shape& size = {1, 1}) { return {size, size, {0, 0}, {0, 0}, {1, 1}}; }
 };
 
 enum class Activation { none, relu, gelu_tanh };
@@ -81,10 +85,10 @@ void gather(const Stream& stream, const Tensor& x, const Tensor& indices, std::s
 /// Changes y, which has a working element type, in place.
 void scatter(const Stream& stream, const Tensor& indices, const Tensor& updates, std::size_t axis,
              int combine, const Tensor& y);
-/// Cuts padded images into blocks and stacks each block's pixels as channels: y[n, (i, j, c), v, u]
-/// = x[n, c, v * block[0] + i - before[0], u * block[1] + j - before[1]], and zero elsewhere. y has
-/// dense channels last, and a multiple of four of them.
-void fold_blocks(const Stream& stream, const Tensor& x, Ints block, Ints before, const Tensor& y);
+/// Moves a block, which is not dilated, over padded images, and stacks its pixels as channels, in
+/// the order (row, column, channel) and with zeros after them. y has dense channels last, and a
+/// multiple of four of them.
+void fold_blocks(const Stream& stream, const Tensor& x, const Window& block, const Tensor& y);
 
 /// Into how many parts `reduce` should cut each reduction, so as to keep the GPU busy.
 std::int64_t reduction_parts(const Capabilities& gpu, const Layout& x, const Shape& result);
@@ -133,7 +137,8 @@ void direct_conv(const Stream& stream, bp_op op, const Window& window, std::int6
 /// How tiled_conv shares out its work.
 struct Tiling {
   int rows, columns;
-  int splits;  ///< Of the sum, over a cluster of blocks.
+  int groups;      ///< Of warps in a block, each with a part of the sum.
+  int splits = 1;  ///< Blocks in a cluster, likewise.
 };
 /// Those that can run such a product, the most promising first.
 std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int64_t columns,

@@ -30,9 +30,10 @@ inline std::int64_t power_of_two(std::int64_t value) {
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, const Grid& grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {
+  // The limit belongs to the kernel, which other threads launch too, so it is always the same.
   if (grid.shared_bytes > 48 * 1024) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)),
+                               stream.gpu.shared_bytes),
           "reserving shared memory");
   }
   cudaLaunchAttribute attributes[2] = {};

@@ -102,12 +102,12 @@ __global__ void __launch_bounds__(1024)
 constexpr int pack_size = 8;
 constexpr int warp_pack = pack_size * warp_threads;
 
-/// A warp holds a row of aligned vectors in registers, and reads it once.
-template <int Packs>
+/// A warp holds a row of aligned vectors in registers, and the next is on its way meanwhile. It
+/// takes many rows, because the scale and bias are larger than a row, and are read only once.
+template <class Stored, int Packs>
 __global__ void __launch_bounds__(4 * warp_threads)
     normalize_in_registers_kernel(const __grid_constant__ Rows rows, Norm<float> norm) {
   using Values = Pack<float, pack_size>;
-  const auto at = rows.starts(Rows::index());
   const int first = static_cast<int>(threadIdx.x) * pack_size;
   const auto each_pack = [&](auto visitor) {
 #pragma unroll
@@ -115,41 +115,68 @@ __global__ void __launch_bounds__(4 * warp_threads)
       if (first + pack * warp_pack < rows.length) visitor(pack, first + pack * warp_pack);
     }
   };
+  int index = Rows::index();
+  auto at = rows.starts(index);
   take_turn();
-  if (Rows::index() >= rows.starts.count) return;
-  // The parameters are needed last, and would then be a second trip to memory.
-  each_pack([&](int, int column) {
-    if (norm.scale != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.scale + column));
-    if (norm.bias != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.bias + column));
+  if (index >= rows.starts.count) return;
+
+  Pack<Stored, pack_size> next[Packs] = {};
+  const auto fetch = [&] {
+    each_pack([&](int pack, int column) {
+      next[pack] = read_whole<Pack<Stored, pack_size>>(rows.x.as<Stored>() + at[1] + column);
+    });
+  };
+  fetch();
+  Values scales[Packs], biases[Packs];
+  each_pack([&](int pack, int column) {
+    scales[pack] = norm.scale ? read_whole<Values>(norm.scale + column) : Values::filled(1);
+    biases[pack] = norm.bias ? read_whole<Values>(norm.bias + column) : Values{};
   });
 
-  Values row[Packs];
-  rows.x.visit<float>([&](auto* items) {
-    using Stored = Pack<std::decay_t<decltype(*items)>, pack_size>;
+  const float share = 1.0F / rows.length;
+  for (bool more = true; more;) {
+    Values row[Packs];
 #pragma unroll
-    for (int pack = 0; pack < Packs; ++pack) {
-      const int column = min(first + pack * warp_pack, rows.length - pack_size);
-      row[pack] = convert<float>(read_whole<Stored>(items + at[1] + column));
+    for (int pack = 0; pack < Packs; ++pack) row[pack] = convert<float>(next[pack]);
+    const int target = at[0];
+    const int step = static_cast<int>(gridDim.x * blockDim.y);
+    more = index < rows.starts.count - step;
+    if (more) {
+      at = rows.starts(index += step);
+      fetch();
     }
-  });
-  const auto average = [&](auto term) {
-    float sum = 0;
-    each_pack([&](int pack, int) {
+
+    const auto average = [&](auto term) {
+      float sums[2] = {};
+      each_pack([&](int pack, int) {
 #pragma unroll
-      for (int i = 0; i < pack_size; ++i) sum += term(row[pack][i]);
+        for (int i = 0; i < pack_size; ++i) sums[i % 2] += term(row[pack][i]);
+      });
+      return sum_across(sums[0] + sums[1]) * share;
+    };
+    const float mean = norm.centred ? average([](float x) { return x; }) : 0;
+    const float variance = average([mean](float& x) {
+      x -= mean;
+      return x * x;
     });
-    return sum_across(sum) / rows.length;
-  };
-  const float mean = norm.centred ? average([](float x) { return x; }) : 0;
-  const float factor =
-      rsqrtf(average([mean](float x) { return (x - mean) * (x - mean); }) + norm.epsilon);
-  each_pack([&](int pack, int column) {
-    const Values scale = norm.scale ? read_whole<Values>(norm.scale + column) : Values::filled(1);
-    Values result = norm.bias ? read_whole<Values>(norm.bias + column) : Values{};
+    const float factor = rsqrtf(variance + norm.epsilon);
+    each_pack([&](int pack, int column) {
 #pragma unroll
-    for (int i = 0; i < pack_size; ++i) result[i] += (row[pack][i] - mean) * factor * scale[i];
-    rows.y.store_pack(at[0] + column, result);
-  });
+      for (int i = 0; i < pack_size; ++i) {
+        row[pack][i] = fma(row[pack][i] * factor, scales[pack][i], biases[pack][i]);
+      }
+      rows.y.store_pack(target + column, row[pack]);
+    });
+  }
+}
+
+constexpr int most_packs = 4;
+
+template <class Stored>
+auto in_registers(std::int64_t packs) {
+  return packs <= 2   ? normalize_in_registers_kernel<Stored, 2>
+         : packs == 3 ? normalize_in_registers_kernel<Stored, 3>
+                      : normalize_in_registers_kernel<Stored, most_packs>;
 }
 
 }  // namespace
@@ -173,13 +200,15 @@ void normalize(const Stream& stream, bool centred, double epsilon, const Tensor&
                        reinterpret_cast<const T*>(bias.data), static_cast<T>(epsilon), centred};
     if constexpr (std::is_same_v<T, float>) {
       const std::int64_t packs = divide_up(rows.length, warp_pack);
-      if (packs <= 8 && rows.length % pack_size == 0 && x.is_aligned() && x.has_aligned_rows() &&
-          y.is_aligned() && y.has_aligned_rows()) {
-        const auto kernel = packs <= 2   ? normalize_in_registers_kernel<2>
-                            : packs <= 3 ? normalize_in_registers_kernel<3>
-                            : packs <= 4 ? normalize_in_registers_kernel<4>
-                                         : normalize_in_registers_kernel<8>;
-        return launch(stream, rows.warp_each(), kernel, rows, norm);
+      if (packs <= most_packs && rows.length % pack_size == 0 && x.is_aligned() &&
+          x.has_aligned_rows() && y.is_aligned() && y.has_aligned_rows()) {
+        const auto kernel = x.element == BP_F32   ? in_registers<float>(packs)
+                            : x.element == BP_F16 ? in_registers<__half>(packs)
+                                                  : in_registers<__nv_bfloat16>(packs);
+        Grid grid = rows.warp_each();
+        const unsigned resident = stream.gpu.multiprocessors * (packs <= 2 ? 5 : 4);
+        grid.blocks.x = divide_up(grid.blocks.x, divide_up(grid.blocks.x, resident));
+        return launch(stream, grid, kernel, rows, norm);
       }
     }
     launch(stream, rows.grid(), normalize_kernel<T>, rows, norm);

@@ -15,9 +15,10 @@ struct Division {
     const Axis innermost = merge_axes(x.shape, {x.strides, mask(result)}).front();
     terms_adjacent = innermost.strides[1] == 0;
     const std::int64_t useful = power_of_two(divide_up(product(terms), terms_adjacent ? 4 : 8));
+    // Whole lines of the cache serve a large tensor best, and more blocks a small one.
+    const std::int64_t line = x.count() > (1 << 17) ? warp_threads : 8;
     const std::int64_t room =
-        block_threads /
-        (terms_adjacent ? 1 : std::min<std::int64_t>(power_of_two(product(result)), warp_threads));
+        block_threads / (terms_adjacent ? 1 : std::min(power_of_two(product(result)), line));
     threads_per_output = static_cast<int>(std::min(useful, room));
     outputs_per_block = block_threads / threads_per_output;
   }
@@ -56,7 +57,7 @@ __device__ T neutral(int op) {
 template <class T>
 __global__ void __launch_bounds__(block_threads)
     reduce_kernel(const __grid_constant__ Reduction job) {
-  constexpr int in_flight = 4;
+  constexpr int in_flight = 8;
   const int members = job.threads_per_output;
   const int outputs_per_block = block_threads / members;
   const int thread = static_cast<int>(threadIdx.x);
@@ -221,7 +222,7 @@ std::int64_t reduction_parts(const Capabilities& gpu, const Layout& x, const Sha
   const std::int64_t blocks = divide_up(product(result), division.outputs_per_block);
   const std::int64_t terms_per_thread = product(division.terms) / division.threads_per_output;
   if (terms_per_thread <= 32) return 1;
-  return std::clamp<std::int64_t>(8 * gpu.multiprocessors / blocks, 1, terms_per_thread / 8);
+  return std::clamp<std::int64_t>(4 * gpu.multiprocessors / blocks, 1, terms_per_thread / 8);
 }
 
 void reduce(const Stream& stream, bp_op op, const Tensor& x, double divisor, const Tensor& y,

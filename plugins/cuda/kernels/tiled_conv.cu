@@ -1,28 +1,32 @@
 // Small convolutions and matrix products. At batch 1 a layer has too few outputs to fill the GPU,
 // and its time is that of a few trips to memory. So the tiles are small, a cluster of blocks shares
 // each long sum, and the weights are on their way before the previous layer has ended.
-#include <cooperative_groups.h>
 
 #include "kernels/tensor_cores.cuh"
 
 namespace backplane::cuda::kernels {
 namespace {
 
-constexpr int tile_threads = 128;
+/// A block is one or more groups of four warps, each with its own part of the sum.
+constexpr int group_threads = 128;
 constexpr int tile_depth = 64;
 constexpr int line_bytes = tile_depth * 2;
 constexpr int pack_size = 8;
 
-__host__ __device__ constexpr int stages_for(int rows, int columns) {
-  return 512 / (rows + columns);
+/// Few enough that a block of the next kernel fits beside one of this.
+__host__ __device__ constexpr int stages_for(int rows, int columns, int groups) {
+  return (groups == 1 ? 512 : 768 / groups) / (rows + columns);
 }
+
+/// In floats, between the rows of a tile of sums. The padding spreads them over the banks.
+__host__ __device__ constexpr int sums_pitch(int columns) { return columns + 8; }
 
 template <class Half>
 struct Job {
   const Half *x, *w, *bias, *residual;
   Half* y;
   int rows, columns, depth;  ///< Of the matrix product: pixels, filters, and weights in a filter.
-  int tiles_per_split;
+  int tiles_per_group, group_bytes;
   Divisor y_width, y_height, channels, window_width;
   int2 x_size, strides, pads, dilations;  ///< x is the vertical.
   int image_pitch, w_pitch, y_pitch;
@@ -104,50 +108,112 @@ class Loader {
   int images_[Rows / 16];
 };
 
-/// The blocks that share a sum. Before compute capability 9.0 there is only one.
+/// The blocks that share a sum: a cluster, which needs compute capability 9.0.
 struct Splits {
-  __device__ static void synchronize() {
+  __device__ static void arrive() {
 #if __CUDA_ARCH__ >= 900
-    if (gridDim.z > 1) return cooperative_groups::this_cluster().sync();
+    asm volatile("barrier.cluster.arrive;" ::: "memory");
 #endif
-    __syncthreads();
   }
-
-  __device__ static Pack<float, pack_size> sum(float* partial) {
-    using Values = Pack<float, pack_size>;
+  __device__ static void wait() {
 #if __CUDA_ARCH__ >= 900
-    if (gridDim.z > 1) {
-      Values total{};
-#pragma unroll 2
-      for (unsigned split = 0; split < gridDim.z; split += 2) {
-        const auto cluster = cooperative_groups::this_cluster();
-        const auto even = read_whole<Values>(cluster.map_shared_rank(partial, split));
-        const auto odd = read_whole<Values>(cluster.map_shared_rank(partial, split + 1));
-#pragma unroll
-        for (int i = 0; i < pack_size; ++i) total[i] += even[i] + odd[i];
-      }
-      return total;
-    }
+    asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
-    return read_whole<Values>(partial);
+  }
+  /// The same place in another block's shared memory.
+  __device__ static void* in(int split, void* place) {
+#if __CUDA_ARCH__ >= 900
+    return __cluster_map_shared_rank(place, split);
+#else
+    return place;
+#endif
   }
 };
 
+/// A group's four warps take the quarters of a tile.
+template <class Half, int Rows, int Columns>
+class Quarter {
+ public:
+  __device__ void multiply(unsigned stage) {
+    constexpr int steps = tile_depth / 16;
+    Fragments a[steps][Rows / 32], b[steps][Columns / 32];
+    const auto load = [&](int k) {
+#pragma unroll
+      for (int i = 0; i < Rows / 32; ++i) {
+        a[k][i] = load_fragments(stage + swizzled(row_ + 16 * i + lane_ % 16, 2 * k + lane_ / 16));
+      }
+#pragma unroll
+      for (int j = 0; j < Columns / 32; ++j) {
+        const int line = Rows + column_ + 16 * j + lane_ / 16 * 8 + lane_ % 8;
+        b[k][j] = load_fragments(stage + swizzled(line, 2 * k + lane_ / 8 % 2));
+      }
+    };
+    load(0);
+#pragma unroll
+    for (int k = 0; k < steps; ++k) {
+      if (k + 1 < steps) load(k + 1);
+#pragma unroll
+      for (int i = 0; i < Rows / 32; ++i) {
+#pragma unroll
+        for (int j = 0; j < Columns / 16; ++j) {
+          multiply_add<Half>(sums_[i][j], a[k][i], b[k][j / 2], j % 2);
+        }
+      }
+    }
+  }
+
+  __device__ void store(float* tile) const {
+#pragma unroll
+    for (int i = 0; i < Rows / 16; ++i) {
+#pragma unroll
+      for (int j = 0; j < Columns / 16; ++j) {
+        const int at =
+            (row_ + 8 * i + lane_ / 4) * sums_pitch(Columns) + column_ + 8 * j + lane_ % 4 * 2;
+        const Sums& sums = sums_[i / 2][j];
+        *reinterpret_cast<float2*>(tile + at) = {sums[i % 2 * 2], sums[i % 2 * 2 + 1]};
+      }
+    }
+  }
+
+ private:
+  int lane_ = threadIdx.x % warp_threads;
+  int row_ = threadIdx.x / warp_threads / 2 * (Rows / 2);
+  int column_ = threadIdx.x / warp_threads % 2 * (Columns / 2);
+  Sums sums_[Rows / 32][Columns / 16] = {};
+};
+
+using Values = Pack<float, pack_size>;
+
+/// Adds up `count` packs that lie `pitch` bytes apart.
+__device__ Values sum_of(const void* first, int count, int pitch) {
+  Values total = read_whole<Values>(first);
+  for (int term = 1; term < count; ++term) {
+    const auto values = read_whole<Values>(static_cast<const char*>(first) + term * pitch);
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) total[i] += values[i];
+  }
+  return total;
+}
+
 #endif
 
-template <class Half, int Rows, int Columns>
-__global__ void __launch_bounds__(tile_threads)
+template <class Half, int Rows, int Columns, int Groups>
+__global__ void __launch_bounds__(group_threads* Groups, 2)
     tiled_conv_kernel(const __grid_constant__ Job<Half> job) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int stages = stages_for(Rows, Columns);
+  constexpr int stages = stages_for(Rows, Columns, Groups);
   constexpr int stage_bytes = (Rows + Columns) * line_bytes;
+  // Each group's stages, which later hold its sums, and then the sums that other splits send.
   extern __shared__ __align__(128) unsigned char memory[];
-  const unsigned base = shared_address(memory);
+  const int group = Groups == 1 ? 0 : threadIdx.y, splits = gridDim.z;
+  const unsigned base = shared_address(memory) + group * job.group_bytes;
   const int first_row = blockIdx.x * Rows, first_column = blockIdx.y * Columns;
-  const int first_tile = blockIdx.z * job.tiles_per_split;
+  const int first_tile = (blockIdx.z * Groups + group) * job.tiles_per_group;
   const int tiles =
-      min(job.tiles_per_split, (job.depth + tile_depth - 1) / tile_depth - first_tile);
+      min(job.tiles_per_group, (job.depth + tile_depth - 1) / tile_depth - first_tile);
   const Loader<Half, Rows, Columns> loader(job, first_row, first_column);
+  // Nothing may be sent to a block that has not started.
+  if (splits > 1) Splits::arrive();
 
   if (!job.constant_weights) take_turn();
   for (int i = 0; i < min(stages - 1, tiles); ++i) {
@@ -162,34 +228,30 @@ __global__ void __launch_bounds__(tile_threads)
 
   // Each split finishes a share of the tile's packs. Their other terms are read now, to be there
   // when the sums are.
-  using Halves = Pack<Half, pack_size>;
-  constexpr int packs_per_row = Columns / pack_size;
-  constexpr int most_packs = Rows * packs_per_row / tile_threads;
-  const int share = Rows * packs_per_row / gridDim.z;
-  const int column = threadIdx.x % packs_per_row * pack_size;
-  const auto each_pack = [&](auto visitor) {
+  constexpr int threads = group_threads * Groups;
+  constexpr int packs_per_row = Columns / pack_size, packs = Rows * packs_per_row;
+  constexpr int most_packs = (packs + threads - 1) / threads;
+  const int thread = group * group_threads + threadIdx.x;
+  const int share = packs >> (__ffs(splits) - 1);
+  const int column = first_column + thread % packs_per_row * pack_size;
+  const auto each_own_pack = [&](auto visitor) {
 #pragma unroll
     for (int i = 0; i < most_packs; ++i) {
-      const int pack = threadIdx.x + i * tile_threads;
-      const int row = (blockIdx.z * share + pack) / packs_per_row;
-      if (pack < share && first_row + row < job.rows && first_column + column < job.columns) {
-        visitor(i, row, (first_row + row) * job.y_pitch + first_column + column);
+      const int pack = thread + i * threads;
+      const int row = first_row + (blockIdx.z * share + pack) / packs_per_row;
+      if (pack < share && row < job.rows && column < job.columns) {
+        visitor(i, pack, row * job.y_pitch + column);
       }
     }
   };
   uint4 bias{}, residuals[most_packs] = {};
-  if (job.bias != nullptr && first_column + column < job.columns) {
-    bias = read_whole<uint4>(job.bias + first_column + column);
-  }
+  if (job.bias != nullptr && column < job.columns) bias = read_whole<uint4>(job.bias + column);
   if (job.residual != nullptr) {
-    each_pack([&](int i, int, int at) { residuals[i] = read_whole<uint4>(job.residual + at); });
+    each_own_pack([&](int i, int, int at) { residuals[i] = read_whole<uint4>(job.residual + at); });
   }
 
-  // The four warps take the tile's quarters.
-  const int lane = threadIdx.x % warp_threads, warp = threadIdx.x / warp_threads;
-  const int warp_row = warp / 2 * (Rows / 2), warp_column = warp % 2 * (Columns / 2);
-  Sums sums[Rows / 32][Columns / 16] = {};
-  for (int tile = 0; tile < tiles; ++tile) {
+  Quarter<Half, Rows, Columns> quarter;
+  for (int tile = 0; tile < job.tiles_per_group; ++tile) {
     await_copies<stages - 2>();
     __syncthreads();
     if (const int next = tile + stages - 1; next < tiles) {
@@ -197,54 +259,44 @@ __global__ void __launch_bounds__(tile_threads)
       loader.weights(first_tile + next, base + next % stages * stage_bytes);
     }
     commit_copies();
-    const unsigned stage = base + tile % stages * stage_bytes;
-#pragma unroll
-    for (int k = 0; k < tile_depth / 16; ++k) {
-      Fragments a[Rows / 32], b[Columns / 32];
-#pragma unroll
-      for (int i = 0; i < Rows / 32; ++i) {
-        a[i] = load_fragments(stage + swizzled(warp_row + 16 * i + lane % 16, 2 * k + lane / 16));
-      }
-#pragma unroll
-      for (int j = 0; j < Columns / 32; ++j) {
-        const int line = Rows + warp_column + 16 * j + lane / 16 * 8 + lane % 8;
-        b[j] = load_fragments(stage + swizzled(line, 2 * k + lane / 8 % 2));
-      }
-#pragma unroll
-      for (int i = 0; i < Rows / 32; ++i) {
-#pragma unroll
-        for (int j = 0; j < Columns / 16; ++j)
-          multiply_add<Half>(sums[i][j], a[i], b[j / 2], j % 2);
-      }
-    }
+    if (tile < tiles) quarter.multiply(base + tile % stages * stage_bytes);
   }
-
-  constexpr int pitch = Columns + 8;
-  auto* const partials = reinterpret_cast<float*>(memory);
   __syncthreads();
-#pragma unroll
-  for (int i = 0; i < Rows / 16; ++i) {
-#pragma unroll
-    for (int j = 0; j < Columns / 16; ++j) {
-      const int at = (warp_row + 8 * i + lane / 4) * pitch + warp_column + 8 * j + lane % 4 * 2;
-      const Sums& tile = sums[i / 2][j];
-      *reinterpret_cast<float2*>(partials + at) = {tile[i % 2 * 2], tile[i % 2 * 2 + 1]};
+  quarter.store(reinterpret_cast<float*>(memory + group * job.group_bytes));
+  __syncthreads();
+
+  const auto block_sum = [&](int pack) {
+    const int at = pack / packs_per_row * sums_pitch(Columns) + pack % packs_per_row * pack_size;
+    return sum_of(memory + at * sizeof(float), Groups, job.group_bytes);
+  };
+  auto* const inbox = reinterpret_cast<Values*>(memory + Groups * job.group_bytes);
+  if (splits > 1) {
+    Splits::wait();
+    for (int pack = thread; pack < packs; pack += threads) {
+      Values* const slot = inbox + blockIdx.z * share + (pack & (share - 1));
+      write_whole(Splits::in(pack * splits / packs, slot), block_sum(pack));
     }
+    Splits::arrive();
+    Splits::wait();
   }
-  Splits::synchronize();
-  each_pack([&](int i, int row, int at) {
-    auto values = Splits::sum(partials + row * pitch + column);
-    const auto biases = convert<float>(read_whole<Halves>(&bias));
-    const auto rest = convert<float>(read_whole<Halves>(&residuals[i]));
+  each_own_pack([&](int i, int pack, int at) {
+    Values values =
+        splits > 1 ? sum_of(inbox + pack, splits, share * sizeof(Values)) : block_sum(pack);
+    const auto biases = convert<float>(read_whole<Pack<Half, pack_size>>(&bias));
+    const auto rest = convert<float>(read_whole<Pack<Half, pack_size>>(&residuals[i]));
 #pragma unroll
     for (int j = 0; j < pack_size; ++j) {
       values[j] = activate(job.activation, values[j] + biases[j] + rest[j]);
     }
     write_whole(job.y + at, convert<Half>(values));
   });
-  // A block's shared memory must outlast the others' reads of it.
-  if (gridDim.z > 1) Splits::synchronize();
 #endif
+}
+
+template <class Half, int Rows, int Columns, int Groups>
+auto kernel_with(int groups) {
+  return groups == 1 ? tiled_conv_kernel<Half, Rows, Columns, 1>
+                     : tiled_conv_kernel<Half, Rows, Columns, Groups>;
 }
 
 int2 pair(const Shape& values, std::size_t first = 0) {
@@ -258,17 +310,27 @@ std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int
   const std::int64_t tiles = divide_up(depth, tile_depth);
   std::vector<Tiling> found;
   if (!gpu.has_async_mma() || columns > 32 * 65535) return found;
-  for (const Tiling shape : {Tiling{64, 64, 1}, Tiling{32, 64, 1}, Tiling{32, 32, 1}}) {
-    for (int splits = 1; splits <= (gpu.has_clusters() ? 8 : 1) && splits <= tiles; splits *= 2) {
-      found.push_back({shape.rows, shape.columns, splits});
+  for (Tiling tiling : {Tiling{64, 64, 1}, Tiling{64, 64, 2}, Tiling{32, 64, 1}, Tiling{32, 64, 2},
+                        Tiling{32, 32, 1}, Tiling{32, 32, 4}}) {
+    // Some GPUs have clusters, but too little shared memory for both stages and an inbox.
+    const bool has_room = tiling.groups == 1 || gpu.shared_bytes >= 112 << 10;
+    const int most_splits = gpu.has_clusters() && has_room ? 8 : 1;
+    for (; tiling.splits <= most_splits && tiling.splits * tiling.groups <= tiles;
+         tiling.splits *= 2) {
+      found.push_back(tiling);
     }
   }
-  // In clock cycles: the busiest multiprocessor's loads, and the exchange between splits.
+  // In nanoseconds, fitted to timings on an H100.
   const auto cost = [&](const Tiling& tiling) {
     const std::int64_t blocks =
         divide_up(rows, tiling.rows) * divide_up(columns, tiling.columns) * tiling.splits;
-    const std::int64_t block = divide_up(tiles, tiling.splits) * (tiling.rows + tiling.columns) * 3;
-    return divide_up(blocks, gpu.multiprocessors) * (block + 200) + (tiling.splits > 1 ? 1200 : 0);
+    const std::int64_t crowd = divide_up(blocks, gpu.multiprocessors);
+    const std::int64_t rounds = divide_up(tiles, tiling.splits * tiling.groups);
+    const int lines = tiling.rows + tiling.columns;
+    const std::int64_t latency = rounds * (130 + 2 * lines);
+    const std::int64_t traffic = crowd * rounds * tiling.groups * 2 * lines;
+    return std::max(latency, traffic) + crowd * tiling.rows * tiling.columns / 10 +
+           (tiling.splits > 1 ? 700 : 0) + 30 * tiling.groups;
   };
   std::stable_sort(found.begin(), found.end(),
                    [&](const Tiling& a, const Tiling& b) { return cost(a) < cost(b); });
@@ -282,11 +344,18 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
   const auto rows = static_cast<int>(y.count() / y.shape[1]);
   const auto columns = static_cast<int>(y.shape[1]);
   const auto depth = static_cast<int>(w.count() / columns);
+  const auto tiles_per_group =
+      static_cast<int>(divide_up(divide_up(depth, tile_depth), tiling.splits * tiling.groups));
+  const int stages =
+      std::min(stages_for(tiling.rows, tiling.columns, tiling.groups), tiles_per_group);
+  constexpr int sum_bytes = sizeof(float);
+  const int group_bytes = std::max(stages * (tiling.rows + tiling.columns) * line_bytes,
+                                   tiling.rows * sums_pitch(tiling.columns) * sum_bytes);
+  const int inbox_bytes = tiling.splits > 1 ? tiling.rows * tiling.columns * sum_bytes : 0;
   const Grid grid{
       dim3(divide_up(rows, tiling.rows), divide_up(columns, tiling.columns), tiling.splits),
-      tile_threads,
-      static_cast<unsigned>(stages_for(tiling.rows, tiling.columns) *
-                            (tiling.rows + tiling.columns) * line_bytes),
+      dim3(group_threads, tiling.groups),
+      static_cast<unsigned>(tiling.groups * group_bytes + inbox_bytes),
       static_cast<unsigned>(tiling.splits)};
   with_half_type(x.element, [&](auto zero) {
     using Half = decltype(zero);
@@ -299,7 +368,8 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
                         rows,
                         columns,
                         depth,
-                        static_cast<int>(divide_up(divide_up(depth, tile_depth), tiling.splits)),
+                        tiles_per_group,
+                        group_bytes,
                         y.shape[3],
                         y.shape[2],
                         x.shape[1],
@@ -313,9 +383,9 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
                         static_cast<int>(y.strides[0] / (y.shape[2] * y.shape[3])),
                         options.activation,
                         options.constant_weights};
-    const auto kernel = tiling.rows == 64      ? tiled_conv_kernel<Half, 64, 64>
-                        : tiling.columns == 64 ? tiled_conv_kernel<Half, 32, 64>
-                                               : tiled_conv_kernel<Half, 32, 32>;
+    const auto kernel = tiling.rows == 64      ? kernel_with<Half, 64, 64, 2>(tiling.groups)
+                        : tiling.columns == 64 ? kernel_with<Half, 32, 64, 2>(tiling.groups)
+                                               : kernel_with<Half, 32, 32, 4>(tiling.groups);
     launch(stream, grid, kernel, job);
   });
 }

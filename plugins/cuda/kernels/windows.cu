@@ -168,7 +168,14 @@ __global__ void __launch_bounds__(block_threads) pool_kernel(const __grid_consta
   if (N == 1 && job.op == BP_OP_MAX_POOL_INDEX) {
     job.y.elements.as<Integer>()[at] = maxima<T, N>(job, point, point.place).positions[0];
   } else if (job.op == BP_OP_MAX_POOL) {
-    job.y.elements.store_pack(at, maxima<T, N>(job, point, point.place).values);
+    auto best = Pack<T, N>::filled(lowest_value<T>(job.x.elements.element));
+    job.taps.each_input(point.place, job.x, [&](int3, int3 place) {
+      const auto values =
+          job.x.elements.load_pack<T, N>(job.x.at(point.image, point.channel, place));
+#pragma unroll
+      for (int i = 0; i < N; ++i) best[i] = larger(best[i], values[i]);
+    });
+    job.y.elements.store_pack(at, best);
   } else if constexpr (!is_integer<T>) {
     Pack<T, N> sums{};
     int count = 0;

@@ -51,6 +51,12 @@ View Builder::allocate(bp_element element, const Shape& shape, const Order& orde
   return add(layout, {Storage::scratch, bytes_of(layout)});
 }
 
+View Builder::zeros(bp_element element, std::int64_t count) {
+  const Layout layout = Layout::dense(element, {count});
+  if (bytes_of(layout) > Packer::zero_bytes) return {};
+  return add(layout, {Storage::constant, bytes_of(layout), 0, packer_.zeros()});
+}
+
 View Builder::workspace(std::int64_t bytes) {
   if (bytes == 0) return {};
   return add(Layout::dense(BP_U8, {bytes}), {Storage::scratch, static_cast<std::uint64_t>(bytes)});
@@ -69,6 +75,11 @@ Step& Builder::emit(std::string label, Views reads, Views writes, Launch launch)
 }
 
 void Builder::copy(const View& from, const View& to) { emit("copy", {from}, {to}, copy_tensor); }
+
+void Builder::fill(kernels::Scalar value, const View& to) {
+  emit("fill", {}, {to},
+       [value](const Lane& lane, Tensors t) { kernels::fill(lane, value, t[0]); });
+}
 
 View Builder::derive(const std::string& name, Views sources, const Layout& result,
                      const std::function<void(const Stream&, Tensors)>& recipe) {

@@ -20,6 +20,8 @@ class Builder {
   View allocate(bp_element element, const Shape& shape) {
     return allocate(element, shape, row_major(shape.size()));
   }
+  /// A constant vector, or absent if it would be very long.
+  View zeros(bp_element element, std::int64_t count);
   /// Absent if there are no bytes.
   View workspace(std::int64_t bytes);
 
@@ -27,6 +29,7 @@ class Builder {
   void attribute_to(std::uint32_t node) { node_ = node; }
   Step& emit(std::string label, Views reads, Views writes, Launch launch);
   void copy(const View& from, const View& to);
+  void fill(kernels::Scalar value, const View& to);
 
   /// A dense tensor that `recipe` makes of the sources, which it gets before the result. It is made
   /// now, and for all plans, if they are weights. `name` must say all that the layouts do not.

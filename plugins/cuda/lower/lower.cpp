@@ -28,8 +28,8 @@ Rule rule_for(bp_op op) {
     case BP_OP_TOP_K: return lower_top_k;
     case BP_OP_MATMUL: return lower_matmul;
     case BP_OP_CONV: return lower_conv;
-    case BP_OP_CONV_INPUT_GRAD:
-    case BP_OP_CONV_WEIGHT_GRAD: return lower_conv_gradient;
+    case BP_OP_CONV_INPUT_GRAD: return lower_conv_input_gradient;
+    case BP_OP_CONV_WEIGHT_GRAD: return lower_conv_weight_gradient;
     case BP_OP_MAX_POOL:
     case BP_OP_MAX_POOL_INDEX:
     case BP_OP_AVG_POOL: return lower_pool;

@@ -35,9 +35,7 @@ View Lowering::view(std::uint32_t tensor) {
   if (!views_[tensor]) {
     const TensorType type = graph.type(tensor);
     const View one = allocate(type.element, {});
-    emit("fill", {}, {one}, [value = scalars_[tensor].value()](const Lane& lane, Tensors t) {
-      kernels::fill(lane, value, t[0]);
-    });
+    fill(scalars_[tensor].value(), one);
     views_[tensor] = one.broadcast_to(type.shape);
   }
   return views_[tensor];

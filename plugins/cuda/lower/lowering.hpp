@@ -79,7 +79,8 @@ void lower_norm(Lowering& lowering, NodeView node);
 void lower_matmul(Lowering& lowering, NodeView node);
 void lower_attention(Lowering& lowering, NodeView node);
 void lower_conv(Lowering& lowering, NodeView node);
-void lower_conv_gradient(Lowering& lowering, NodeView node);
+void lower_conv_input_gradient(Lowering& lowering, NodeView node);
+void lower_conv_weight_gradient(Lowering& lowering, NodeView node);
 void lower_pool(Lowering& lowering, NodeView node);
 void lower_pool_gradient(Lowering& lowering, NodeView node);
 

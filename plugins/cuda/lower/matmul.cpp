@@ -100,7 +100,7 @@ void emit_layers(Lowering& lowering, View a, bp_element element, const std::vect
   const std::int64_t depth = round_up(a.shape.back(), alignment);
   const std::int64_t rows = a.count() / a.shape.back();
   if (depth != a.shape.back()) {
-    a = folded(lowering, lowering.reshaped(a, {rows, a.shape.back(), 1, 1}), {1, 1}, {0, 0},
+    a = folded(lowering, lowering.reshaped(a, {rows, a.shape.back(), 1, 1}), Window::tiling(),
                element, {rows, depth, 1, 1});
   }
 

@@ -110,9 +110,7 @@ void lower_pad(Lowering& lowering, NodeView node) {
   const bool is_tame = lowering.is_narrowed(x) && value && value->real == 0;
   const View y = lowering.result(node, order_of(lowering, node, x), is_tame);
   if (value) {
-    lowering.emit("fill", {}, {y}, [scalar = *value](const Lane& lane, Tensors t) {
-      kernels::fill(lane, scalar, t[0]);
-    });
+    lowering.fill(*value, y);
   } else {
     lowering.copy(lowering.operand(node, 1).broadcast_to(y.shape), y);
   }

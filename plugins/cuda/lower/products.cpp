@@ -132,12 +132,12 @@ void emit_product(Lowering& lowering, Product kind, const View& a, const View& b
                 epilogue.activation, y);
 }
 
-View folded(Lowering& lowering, const View& x, const Shape& block, const Shape& before,
-            bp_element element, const Shape& shape) {
-  return lowering.derive(concat("fold ", block, before), {x},
+View folded(Lowering& lowering, const View& x, const Window& block, bp_element element,
+            const Shape& shape) {
+  return lowering.derive(concat("fold ", block.size, block.strides, block.pads_before), {x},
                          Layout::dense(element, shape, channels_last(4)),
-                         [block, before](const Stream& stream, Tensors t) {
-                           kernels::fold_blocks(stream, t[0], block, before, t[1]);
+                         [block](const Stream& stream, Tensors t) {
+                           kernels::fold_blocks(stream, t[0], block, t[1]);
                          });
 }
 

@@ -30,8 +30,8 @@ void emit_product(Lowering& lowering, Product kind, const View& a, const View& b
                   const Epilogue& epilogue, const View& y);
 
 /// See kernels::fold_blocks.
-View folded(Lowering& lowering, const View& x, const Shape& block, const Shape& before,
-            bp_element element, const Shape& shape);
+View folded(Lowering& lowering, const View& x, const Window& block, bp_element element,
+            const Shape& shape);
 
 /// Writes a dense, row-major y. The leading axes broadcast.
 void emit_batched_matmul(Lowering& lowering, const View& a, const View& b, bp_element element,

@@ -35,26 +35,99 @@ Product convolution(NodeView node, const Shape& filters) {
   return product;
 }
 
-/// Tensor cores read channels by the vector, and a picture has three. So channels are padded, and
-/// where they are few, the pixels within one stride are stacked as channels first. A convolution
-/// that cuts a picture into patches thereby becomes a matrix product.
-void fold(Lowering& lowering, bp_element element, const Shape& result, Window& window, View& x,
-          View& w) {
+/// Tensor cores read channels by the vector, and a picture has three.
+bool has_ragged_channels(const Lowering& lowering, const Product& kind, const View& x,
+                         bp_element element) {
+  return kind.groups == 1 && x.rank() == 4 && x.shape[1] % row_alignment(lowering, element) != 0;
+}
+
+/// Whether a whole window is so few values that each can be written out as one pixel's channels.
+bool is_tiny(const Window& window, std::int64_t channels) {
+  return channels * product(window.size) <= 32 && window.dilations == Shape{1, 1};
+}
+
+/// Pads the channels, and where they are few, first stacks pixels as channels: a whole window if it
+/// is tiny, else those within one stride. A convolution that cuts a picture into patches thereby
+/// becomes a matrix product. Changes the window to suit, and gives the block that was stacked.
+Shape fold_input(Lowering& lowering, bp_element element, const Shape& result, Window& window,
+                 View& x) {
   const std::int64_t channels = x.shape[1];
-  Shape block{1, 1};
-  Shape input = x.shape, filters = w.shape;
+  const bool takes_all = is_tiny(window, channels);
+  Window block = Window::tiling();
+  block.pads_before = std::exchange(window.pads_before, {0, 0});
+  window.pads_after = {0, 0};
+  Shape shape = x.shape;
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    if (channels < 8 && window.dilations[axis] == 1 && window.strides[axis] <= window.size[axis]) {
-      block[axis] = std::exchange(window.strides[axis], 1);
+    if (takes_all || (channels < 8 && window.dilations[axis] == 1 &&
+                      window.strides[axis] <= window.size[axis])) {
+      block.strides[axis] = std::exchange(window.strides[axis], 1);
+      block.size[axis] = takes_all ? window.size[axis] : block.strides[axis];
     }
-    filters[2 + axis] = window.size[axis] = divide_up(window.size[axis], block[axis]);
-    input[2 + axis] = (result[2 + axis] - 1) * window.strides[axis] +
+    window.size[axis] = divide_up(window.size[axis], block.size[axis]);
+    shape[2 + axis] = (result[2 + axis] - 1) * window.strides[axis] +
                       (window.size[axis] - 1) * window.dilations[axis] + 1;
   }
-  input[1] = filters[1] = round_up(channels * product(block), row_alignment(lowering, element));
-  x = folded(lowering, x, block, window.pads_before, element, input);
-  w = folded(lowering, w, block, {0, 0}, element, filters);
-  window.pads_before = window.pads_after = {0, 0};
+  shape[1] = round_up(channels * product(block.size), row_alignment(lowering, element));
+  x = folded(lowering, x, block, element, shape);
+  return block.size;
+}
+
+/// Some of cuDNN's engines take the padding after an axis to be that before it, and say nothing. So
+/// the window keeps only what both sides have, and the rest becomes a margin of the input.
+class Margin {
+ public:
+  Margin(Window& window, const Shape& input) : inner_(input), outer_(input), starts_(window.size) {
+    for (std::size_t axis = 0; axis < window.size.size(); ++axis) {
+      std::int64_t& before = window.pads_before[axis];
+      std::int64_t& after = window.pads_after[axis];
+      const std::int64_t room =
+          input[2 + axis] + before - (window.size[axis] - 1) * window.dilations[axis] - 1;
+      const std::int64_t stride = window.strides[axis];
+      if (room + before >= 0 && (room + before) / stride == (room + after) / stride) after = before;
+      const std::int64_t common = std::min(before, after);
+      starts_[axis] = before - common;
+      outer_[2 + axis] += before + after - 2 * common;
+      before = after = common;
+    }
+  }
+
+  const Shape& outer() const { return outer_; }
+
+  View inside(View whole) const {
+    for (std::size_t axis = 0; axis < starts_.size(); ++axis) {
+      whole = whole.sliced(2 + axis, starts_[axis], inner_[2 + axis]);
+    }
+    return whole;
+  }
+
+  /// The input within its margin, as a Product takes it.
+  View around(Lowering& lowering, const View& x, bp_element element) const {
+    const Order order = channels_last(x.rank());
+    if (inner_ == outer_) return lowering.arranged(x, element, order);
+    const View whole = lowering.allocate(element, outer_, order);
+    lowering.fill({}, whole);
+    lowering.copy(x, inside(whole));
+    return whole;
+  }
+
+ private:
+  Shape inner_, outer_, starts_;
+};
+
+/// With each window written out, the gradient is dy' times those rows.
+View tiny_weight_gradient(Lowering& lowering, Window window, View x, const View& dy,
+                          const Shape& filters) {
+  fold_input(lowering, dy.element, dy.shape, window, x);
+  const auto by_pixel = [&](const View& images) {
+    return lowering.reshaped(images.transposed(channels_last(4)),
+                             {images.count() / images.shape[1], images.shape[1]});
+  };
+  const View rows = lowering.allocate(dy.element, {filters[0], x.shape[1]});
+  emit_batched_matmul(lowering, by_pixel(dy).swapped(0, 1), by_pixel(x), dy.element, {}, rows);
+  return lowering
+      .reshaped(rows.sliced(1, 0, product(filters) / filters[0]),
+                {filters[0], filters[2], filters[3], filters[1]})
+      .transposed({0, 3, 1, 2});
 }
 
 }  // namespace
@@ -67,27 +140,50 @@ void lower_conv(Lowering& lowering, NodeView node) {
   const Order order = channels_last(x.rank());
   const View y = lowering.allocate(element, as_image(shape), order);
   Product kind = convolution(node, node.input_type(1).shape);
-  if (kind.groups == 1 && x.rank() == 4 && x.shape[1] % row_alignment(lowering, element) != 0) {
-    fold(lowering, element, y.shape, kind.window, x, w);
+  if (has_ragged_channels(lowering, kind, x, element)) {
+    const Shape block = fold_input(lowering, element, y.shape, kind.window, x);
+    w = folded(lowering, w, Window::tiling(block), element,
+               {w.shape[0], x.shape[1], kind.window.size[0], kind.window.size[1]});
   }
-  x = lowering.arranged(x, element, order);
+  x = Margin(kind.window, x.shape).around(lowering, x, element);
   w = lowering.arranged(w, element, order);
-  const Epilogue epilogue = find_epilogue(lowering, node, lowering.reshaped(y, shape), bias);
+  Epilogue epilogue = find_epilogue(lowering, node, lowering.reshaped(y, shape), bias);
+  // cuDNN's precompiled engines fuse nothing without a bias.
+  if (!epilogue.bias && !epilogue.nodes.empty()) epilogue.bias = lowering.zeros(element, shape[1]);
   emit_product(lowering, kind, x, w, epilogue, y);
   define_result(lowering, epilogue, y);
 }
 
-void lower_conv_gradient(Lowering& lowering, NodeView node) {
-  View a = image_operand(lowering, node, 0), b = image_operand(lowering, node, 1);
-  const bp_element element = lowering.factor_element(node, {a, b});
+void lower_conv_input_gradient(Lowering& lowering, NodeView node) {
+  View dy = image_operand(lowering, node, 0), w = image_operand(lowering, node, 1);
+  const bp_element element = lowering.factor_element(node, {dy, w});
   const Shape shape = node.output_type().shape;
-  const Order order = channels_last(a.rank());
-  const View y = lowering.allocate(element, as_image(shape), order);
-  a = lowering.arranged(a, element, order);
-  b = lowering.arranged(b, element, order);
-  const Shape filters = node.op() == BP_OP_CONV_WEIGHT_GRAD ? shape : node.input_type(1).shape;
-  emit_product(lowering, convolution(node, filters), a, b, {}, y);
-  lowering.define(node.outputs()[0], lowering.reshaped(y, shape));
+  const Order order = channels_last(dy.rank());
+  Product kind = convolution(node, node.input_type(1).shape);
+  const Margin margin(kind.window, as_image(shape));
+  const View dx = lowering.allocate(element, margin.outer(), order);
+  dy = lowering.arranged(dy, element, order);
+  w = lowering.arranged(w, element, order);
+  emit_product(lowering, kind, dy, w, {}, dx);
+  lowering.define(node.outputs()[0], lowering.reshaped(margin.inside(dx), shape));
+}
+
+void lower_conv_weight_gradient(Lowering& lowering, NodeView node) {
+  View x = image_operand(lowering, node, 0), dy = image_operand(lowering, node, 1);
+  const bp_element element = lowering.factor_element(node, {x, dy});
+  const Shape shape = node.output_type().shape;
+  const Order order = channels_last(x.rank());
+  Product kind = convolution(node, shape);
+  dy = lowering.arranged(dy, element, order);
+  View dw;
+  if (has_ragged_channels(lowering, kind, x, element) && is_tiny(kind.window, x.shape[1])) {
+    dw = tiny_weight_gradient(lowering, kind.window, x, dy, as_image(shape));
+  } else {
+    x = Margin(kind.window, x.shape).around(lowering, x, element);
+    dw = lowering.allocate(element, as_image(shape), order);
+    emit_product(lowering, kind, x, dy, {}, dw);
+  }
+  lowering.define(node.outputs()[0], lowering.reshaped(dw, shape));
 }
 
 void lower_pool(Lowering& lowering, NodeView node) {

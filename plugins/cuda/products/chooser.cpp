@@ -2,6 +2,7 @@
 
 #include <backplane_plugin_config.h>
 
+#include <chrono>
 #include <limits>
 
 #include "products/stopwatch.hpp"
@@ -9,16 +10,19 @@
 namespace backplane::cuda {
 namespace {
 
+/// Timings find the weights in the cache. In a plan they are not, and only our tiles fetch them
+/// early.
+constexpr float tiled_allowance = 1.1F;
 constexpr std::size_t most_remembered = 2048;
-constexpr std::size_t most_timed_of_a_source = 12;
+constexpr std::size_t most_timed_of_a_source = 24;
 
-/// Multiplications for each multiprocessor, in a forward product.
-std::int64_t load(const Product& product, const Capabilities& gpu) {
-  return product.y.count() * product.depth() / gpu.multiprocessors;
+/// Whether a product is so small that its time is mostly latency, which our own tiles have least
+/// of. The limits are in multiplications for each multiprocessor; cuBLASLt takes over sooner than
+/// cuDNN, which is also slow to start.
+bool is_light(const Product& product, const Capabilities& gpu) {
+  const std::int64_t most = product.as_matmul() ? 2'000'000 : 8'000'000;
+  return product.y.count() * product.depth() / gpu.multiprocessors <= most;
 }
-
-/// Below this load a product's time is mostly latency, which our own tiles have least of.
-constexpr std::int64_t light_load = 2'000'000;
 
 std::string setting(const Capabilities& gpu, std::uint32_t ordinal) {
   cudaDeviceProp properties{};
@@ -44,13 +48,16 @@ std::shared_ptr<const Kernel> Chooser::choose(const Product& product) {
   const std::lock_guard lock(mutex_);
   if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
 
+  const auto start = std::chrono::steady_clock::now();
   std::optional<Kernel> kernel = mode_ == Mode::tuned ? by_timing(product, key) : std::nullopt;
   if (!kernel) kernel = by_heuristics(product);
   if (!kernel && !product.has_epilogue()) {
     fail(BP_FAILED, product.op == BP_OP_MATMUL ? "cuBLASLt" : "cuDNN", " has no kernel for ", key,
          "; its installation may be incomplete");
   }
-  log(concat(key, ": ", kernel ? kernel->name : "not fused"));
+  const std::chrono::nanoseconds spent = std::chrono::steady_clock::now() - start;
+  log(concat(key, ": ", kernel ? kernel->name : "not fused", " (chosen in ", spent.count() / 1000,
+             " us)"));
   if (chosen_.size() == most_remembered) chosen_.clear();
   return chosen_[key] = kernel ? std::make_shared<const Kernel>(std::move(*kernel)) : nullptr;
 }
@@ -72,7 +79,7 @@ Candidates Chooser::candidates(std::uint32_t source, const Product& product) {
 std::optional<Kernel> Chooser::by_heuristics(const Product& product) {
   for (const Source source : {tiled, blas, dnn, direct}) {
     if (mode_ == Mode::vendor_only && (source == tiled || source == direct)) continue;
-    if (source == tiled && load(product, gpu_) > light_load) continue;
+    if (source == tiled && !is_light(product, gpu_)) continue;
     for (const Candidate& candidate : candidates(source, product)) {
       if (std::optional<Kernel> kernel = candidate()) return kernel;
     }
@@ -87,11 +94,15 @@ std::optional<Kernel> Chooser::by_timing(const Product& product, const std::stri
   }
   Stopwatch stopwatch(product, gpu_, memory_, libraries_);
   std::optional<Kernel> best;
-  TuningFile::Choice choice{};
+  TuningFile::Choice choice{direct, 0};
   float best_time = std::numeric_limits<float>::infinity();
   std::string times;
-  for (const Source source : {tiled, blas, dnn}) {
-    const Candidates all = candidates(source, product);
+  for (const Source source : {blas, dnn, tiled}) {
+    Candidates all = candidates(source, product);
+    if (source == tiled && !is_light(product, gpu_)) {
+      // Where the vendor cannot fuse a large product, it is better off without its epilogue.
+      all.resize(std::min<std::size_t>(all.size(), best ? 2 : 0));
+    }
     for (std::uint32_t index = 0, timed = 0; index < all.size() && timed < most_timed_of_a_source;
          ++index) {
       std::optional<Kernel> kernel = all[index]();
@@ -100,7 +111,8 @@ std::optional<Kernel> Chooser::by_timing(const Product& product, const std::stri
       const float time = stopwatch.microseconds(*kernel);
       times += concat(times.empty() ? "" : ", ", kernel->name, ": ", static_cast<int>(time * 1000));
       // An earlier candidate is the likelier to be good in a real plan too.
-      if (time > 0.98F * best_time) continue;
+      if (time > (source == tiled && choice.source != tiled ? tiled_allowance : 0.98F) * best_time)
+        continue;
       best = std::move(kernel);
       best_time = time;
       choice = {source, index};

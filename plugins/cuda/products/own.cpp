@@ -19,7 +19,7 @@ std::optional<Product> as_conv(Product product) {
   product.a = as_pixels(product.a, 1);
   product.b = as_pixels(product.b, 2);
   product.y = as_pixels(product.y, 1);
-  product.window = {{1, 1}, {1, 1}, {0, 0}, {0, 0}, {1, 1}};
+  product.window = Window::tiling();
   return product;
 }
 
@@ -42,8 +42,9 @@ Candidates tiled_candidates(const Product& product, const Capabilities& gpu) {
        kernels::tilings(gpu, conv->y.count() / filters, filters, conv->depth())) {
     found.emplace_back([tiling, p = *conv] {
       const kernels::TiledConv options{tiling, p.window, p.activation, p.b_is_constant};
-      return Kernel{concat("tiled ", tiling.rows, 'x', tiling.columns, '/', tiling.splits), 0,
-                    [options, p](const Lane& lane, Span<const Tensor> t) {
+      return Kernel{concat("tiled ", tiling.rows, 'x', tiling.columns, '/', tiling.groups, '/',
+                           tiling.splits),
+                    0, [options, p](const Lane& lane, Span<const Tensor> t) {
                       kernels::tiled_conv(lane, options, {p.a, t[Product::of_a].data},
                                           {p.b, t[Product::of_b].data}, t[Product::of_bias],
                                           t[Product::of_residual], {p.y, t[Product::of_y].data});

@@ -49,6 +49,17 @@ std::byte* Packer::plain(Constant& constant) {
   return constant.on_device_.address();
 }
 
+std::byte* Packer::zeros() {
+  const std::lock_guard lock(mutex_);
+  if (zeros_.address() == nullptr) {
+    Memory::Block block = memory_.allocate(Memory::Use::constants, zero_bytes);
+    check(cudaMemsetAsync(block.address(), 0, zero_bytes, stream_.get()), "clearing memory");
+    synchronize(stream_.get());
+    zeros_ = std::move(block);
+  }
+  return zeros_.address();
+}
+
 std::byte* Packer::packed(Span<Constant* const> sources, std::string name, std::uint64_t bytes,
                           const Recipe& recipe) {
   const std::lock_guard lock(mutex_);

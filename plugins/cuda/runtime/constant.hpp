@@ -40,6 +40,10 @@ class Packer {
   /// The constant as it was given.
   std::byte* plain(Constant& constant);
 
+  static constexpr std::uint64_t zero_bytes = 32 << 10;
+  /// They last as long as the device.
+  std::byte* zeros();
+
   using Recipe =
       std::function<void(const Stream& stream, Span<std::byte* const> sources, std::byte* target)>;
   /// What the recipe makes of the sources. It lasts as long as the first of them, and `name` tells
@@ -55,6 +59,7 @@ class Packer {
   std::mutex mutex_;
   OwnedStream stream_ = make_stream();
   std::uint64_t serials_ = 0;
+  Memory::Block zeros_;
 };
 
 }  // namespace backplane::cuda

@@ -39,7 +39,9 @@ class BorrowedBuffer final : public kit::Buffer {
 };
 
 Capabilities capabilities(int ordinal) {
-  Capabilities gpu{0, kernels::compiled_architecture()};
+  Capabilities gpu{.architecture = kernels::compiled_architecture()};
+  check(cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal),
+        "describing the GPU");
   check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, ordinal),
         "describing the GPU");
   return gpu;

@@ -64,8 +64,7 @@ void Queue::trim() {
 }
 
 Lane Queue::lane_on(cudaStream_t stream) {
-  return {{stream, device_.gpu(), device_.gpu().has_early_launch() && !getenv("XNOPDL")},
-          &libraries_};
+  return {{stream, device_.gpu(), device_.gpu().has_early_launch()}, &libraries_};
 }
 
 std::byte* Queue::scratch(std::uint64_t bytes) {

@@ -1,5 +1,7 @@
 // The plugin beside a host that uses CUDA itself.
 #include <cuda.h>
+#include <dlfcn.h>
+#include <gtest/gtest-spi.h>
 
 #include <thread>
 
@@ -46,8 +48,7 @@ void succeed(cudaError_t code) { ASSERT_EQ(code, cudaSuccess) << cudaGetErrorStr
 
 template <class... Arguments>
 void call_driver(const char* name, Arguments... arguments) {
-  void* function = nullptr;
-  succeed(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr));
+  void* const function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
   ASSERT_EQ(reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...), CUDA_SUCCESS);
 }
 
@@ -56,6 +57,12 @@ bool primary_context_is_active() {
   int active = 0;
   call_driver("cuDevicePrimaryCtxGetState", CUdevice{0}, &flags, &active);
   return active != 0;
+}
+
+CUcontext current_context() {
+  CUcontext current = nullptr;
+  call_driver("cuCtxGetCurrent", &current);
+  return current;
 }
 
 std::shared_ptr<void> host_allocation(std::size_t size) {
@@ -81,11 +88,14 @@ template <class Body>
 void in_new_process(Body body) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto run = [&] {
-    body();
-    const ::testing::TestResult& result =
-        *::testing::UnitTest::GetInstance()->current_test_info()->result();
-    for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
-    std::exit(result.Failed() ? 1 : 0);
+    ::testing::TestPartResultArray failures;
+    {
+      using Reporter = ::testing::ScopedFakeTestPartResultReporter;
+      const Reporter reporter(Reporter::INTERCEPT_ALL_THREADS, &failures);
+      body();
+    }
+    for (int i = 0; i < failures.size(); ++i) std::cerr << failures.GetTestPartResult(i);
+    std::exit(failures.size());
   };
   EXPECT_EXIT(run(), ::testing::ExitedWithCode(0), "");
 }
@@ -98,6 +108,11 @@ TEST_F(CudaHost, ThePluginPassesItsTrialAndIsWhatAutoPicks) {
 
 TEST_F(CudaHost, UnloadingGivesBackTheContextAndThePluginLoadsAgain) {
   in_new_process([&] {
+    for (int cycle = 0; cycle < 2; ++cycle) {
+      runtime.open("cuda").allocate(100);
+      runtime.unload("cuda");
+      EXPECT_FALSE(primary_context_is_active()) << "plain cycle " << cycle;
+    }
     for (int cycle = 0; cycle < 3; ++cycle) {
       EXPECT_THAT(Doubler(runtime.open("cuda"))(3), Each(7));
       runtime.unload("cuda");
@@ -110,11 +125,16 @@ TEST_F(CudaHost, TheHostsMemoryAndCurrentContextOutliveTheShutdown) {
   const auto memory = host_allocation(4);
   succeed(cudaMemset(memory.get(), 1, 4));
   std::thread([&] {
-    EXPECT_THAT(Doubler(runtime.open("cuda"))(3), Each(7));
+    {
+      const Device gpu = runtime.open("cuda");
+      EXPECT_EQ(current_context(), nullptr);
+      const Doubler doubler(gpu);
+      EXPECT_THAT(doubler(3), Each(7));
+      EXPECT_EQ(current_context(), nullptr);
+    }
+    EXPECT_EQ(current_context(), nullptr);
     runtime.shutdown();
-    CUcontext current = nullptr;
-    call_driver("cuCtxGetCurrent", &current);
-    EXPECT_EQ(current, nullptr);
+    EXPECT_EQ(current_context(), nullptr);
   }).join();
   int value = 0;
   succeed(cudaMemcpy(&value, memory.get(), 4, cudaMemcpyDeviceToHost));
