@@ -139,9 +139,15 @@ def serve(case: str, folder: Path) -> None:
 
 def time_pytorch(folders: dict[str, Path], models: Path) -> dict[str, Figures]:
     """Exports the models meanwhile."""
-    export = [sys.executable, str(MODELS / "export.py"), str(models), "--seeded", "--exporter"]
+    export = [
+        sys.executable,
+        str(MODELS / "export.py"),
+        "--seeded",
+        "--exporter=dynamo",
+        str(models),
+    ]
     names = {case.split(":")[0] for case in folders} - {"step"} | {"resnet50"}
-    exports = [subprocess.Popen([*export, "dynamo", name], stdout=sys.stderr) for name in names]
+    exports = [subprocess.Popen([*export, name], stdout=sys.stderr) for name in names]
     workers = {
         case: subprocess.Popen(
             [sys.executable, __file__, "--serve", case, str(folder)],
@@ -240,12 +246,28 @@ def compare(build: Path, models: Path, cases: list[str], scratch: Path) -> bool:
     table("Case", "PyTorch", "Backplane", "Speed")
     steps = output_of(build / "bin/backplane_train_step", "cuda", "tf32", 0.3)
     peer_ms, own_ms = theirs["step:64"]["median_ms"], steps["results"][0]["median_ms"]
-    row("digits training step, tf32", f"{peer_ms:.3f} ms", f"{own_ms:.3f} ms", f"{peer_ms / own_ms:.2f}")
+    row(
+        "digits training step, tf32",
+        f"{peer_ms:.3f} ms",
+        f"{own_ms:.3f} ms",
+        f"{peer_ms / own_ms:.2f}",
+    )
     np.save(scratch / "picture.npy", np.zeros((1, 3, 224, 224), np.float32))
-    run = [build / "bin/backplane", "run", models / "resnet50.onnx", "--input", scratch / "picture.npy"]
+    run = [
+        build / "bin/backplane",
+        "run",
+        models / "resnet50.onnx",
+        "--input",
+        scratch / "picture.npy",
+    ]
     own = seconds_to_first_line(*run, "--device", "cuda", "--precision", "f16")
     peer_seconds = seconds_to_first_line(sys.executable, "-c", FIRST_RESULT)
-    row("start to ResNet-50's result", f"{peer_seconds:.2f} s", f"{own:.2f} s", f"{peer_seconds / own:.2f}")
+    row(
+        "start to ResNet-50's result",
+        f"{peer_seconds:.2f} s",
+        f"{own:.2f} s",
+        f"{peer_seconds / own:.2f}",
+    )
     return all(figures["error"] <= TOLERANCE for both in ours.values() for figures in both)
 
 

@@ -51,11 +51,18 @@ class Caller {
       inputs_.push_back(buffers_.emplace_back(device.allocate(input.type.bytes())));
       queue_.write(inputs_.back(), input.bytes);
     }
-    call_ = session.prepare(queue_, arguments);
-    for (const TensorType& type : call_.output_types()) {
-      outputs_.push_back(buffers_.emplace_back(device.allocate(type.bytes())));
-    }
+    queue_.wait();
+    first_ms = milliseconds([&] {
+      call_ = session.prepare(queue_, arguments);
+      for (const TensorType& type : call_.output_types()) {
+        outputs_.push_back(buffers_.emplace_back(device.allocate(type.bytes())));
+      }
+      (*this)();
+    });
   }
+
+  /// From preparing to the first result.
+  double first_ms = 0;
 
   void operator()() const { queue_.wait(call_.run(inputs_, outputs_)); }
 
@@ -130,18 +137,15 @@ void measure(const std::vector<std::string>& words) {
     inputs.push_back({type, std::move(bytes)});
   }
 
-  std::optional<Caller> call;
-  const double first = milliseconds([&] { call.emplace(session, inputs)(); });
-  const double median = median_milliseconds(*call);
+  const Caller call(session, inputs);
+  const double median = median_milliseconds(call);
   const bp_memory_stats memory = device.memory();
-  call->save(folder);
-  std::printf(R"({"first_ms":%.1f,"median_ms":%.4f,"peak_bytes":%s)", first, median,
+  call.save(folder);
+  std::printf(R"({"first_ms":%.1f,"median_ms":%.4f,"peak_bytes":%s)", call.first_ms, median,
               concat(memory.peak).c_str());
   if (!tuned) {
-    const std::vector<Input> larger = with_larger_batch(inputs);
-    std::optional<Caller> other;
-    const double new_batch = milliseconds([&] { other.emplace(session, larger)(); });
-    std::printf(R"(,"new_batch_ms":%.1f,"new_weight_bytes":%s)", new_batch,
+    const Caller larger(session, with_larger_batch(inputs));
+    std::printf(R"(,"new_batch_ms":%.1f,"new_weight_bytes":%s)", larger.first_ms,
                 concat(device.memory().constants - memory.constants).c_str());
     if (inputs[0].type.shape[0] == 1) {
       std::printf(R"(,"four_threads_gain":%.2f)",

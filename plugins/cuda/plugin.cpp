@@ -14,13 +14,19 @@ class Backend final : public kit::Backend {
   explicit Backend(const bp_host_services& host) : host_(host) {}
 
   std::vector<kit::DeviceDescription> devices() override {
+    constexpr const char* listing = "listing the GPUs";
+    const Driver driver;
     int count = 0;
-    check(cudaGetDeviceCount(&count), "counting the GPUs");
+    check(driver.count_devices(&count), listing);
     std::vector<kit::DeviceDescription> found;
     for (int ordinal = 0; ordinal < count; ++ordinal) {
-      cudaDeviceProp properties{};
-      check(cudaGetDeviceProperties(&properties, ordinal), "describing a GPU");
-      found.push_back({properties.name, 0, properties.totalGlobalMem});
+      CUdevice device = 0;
+      char name[sizeof bp_device_description::name] = {};
+      std::size_t memory = 0;
+      check(driver.get_device(&device, ordinal), listing);
+      check(driver.get_name(name, sizeof name - 1, device), listing);
+      check(driver.get_memory(&memory, device), listing);
+      found.push_back({name, 0, memory});
     }
     return found;
   }

@@ -143,9 +143,10 @@ struct Place {
 
   __device__ int offset(const Operand& operand) const {
     int at = coordinates[0] * operand.strides[0];
-    if (rank > 1) {
+    if (rank > 1) at += coordinates[1] * operand.strides[1] + coordinates[2] * operand.strides[2];
+    if (rank > 3) {
 #pragma unroll
-      for (int axis = 1; axis < BP_MAX_RANK; ++axis)
+      for (int axis = 3; axis < BP_MAX_RANK; ++axis)
         at += coordinates[axis] * operand.strides[axis];
     }
     return at;

@@ -17,11 +17,21 @@ __device__ inline unsigned shared_address(const void* pointer) {
 }
 
 /// Starts copying the 16 bytes at `source[at]` to shared memory, or zeros if they are not `valid`.
+/// The first-level cache is passed by, unless they will be read `again`.
 template <class Half>
-__device__ void copy_async(unsigned target, const Half* source, int at, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target),
-               "l"(source + (valid ? at : 0)), "r"(valid ? 16 : 0)
-               : "memory");
+__device__ void copy_async(unsigned target, const Half* source, int at, bool valid,
+                           bool again = false) {
+  source += valid ? at : 0;
+  const int bytes = valid ? 16 : 0;
+  if (again) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(bytes)
+                 : "memory");
+  }
 }
 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -32,6 +32,8 @@ struct Job {
   int image_pitch, w_pitch, y_pitch;
   Activation activation;
   bool constant_weights;
+  bool rereads;  ///< With few channels, one tile holds each pixel many times, and the weights are
+                 ///< few.
 };
 
 #if __CUDA_ARCH__ >= 800
@@ -74,8 +76,8 @@ class Loader {
       const bool valid = within && static_cast<unsigned>(row) < job_.x_size.x &&
                          static_cast<unsigned>(column) < job_.x_size.y;
       copy_async(stage + swizzled(line_ + 16 * i, pack_), job_.x,
-                 images_[i] + (row * job_.x_size.y + column) * job_.channels.value + channel,
-                 valid);
+                 images_[i] + (row * job_.x_size.y + column) * job_.channels.value + channel, valid,
+                 job_.rereads);
     }
   }
 
@@ -85,7 +87,7 @@ class Loader {
     for (int i = 0; i < Columns / 16; ++i) {
       const int column = column_ + 16 * i;
       copy_async(stage + swizzled(Rows + line_ + 16 * i, pack_), job_.w, column * job_.w_pitch + k,
-                 k < job_.depth && column < job_.columns);
+                 k < job_.depth && column < job_.columns, job_.rereads);
     }
   }
 
@@ -324,7 +326,9 @@ std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int
   const auto cost = [&](const Tiling& tiling) {
     const std::int64_t blocks =
         divide_up(rows, tiling.rows) * divide_up(columns, tiling.columns) * tiling.splits;
-    const std::int64_t crowd = divide_up(blocks, gpu.multiprocessors);
+    // Clusters leave some multiprocessors over.
+    const std::int64_t crowd =
+        divide_up(blocks, gpu.multiprocessors * (tiling.splits > 1 ? 7 : 8) / 8);
     const std::int64_t rounds = divide_up(tiles, tiling.splits * tiling.groups);
     const int lines = tiling.rows + tiling.columns;
     const std::int64_t latency = rounds * (130 + 2 * lines);
@@ -382,7 +386,8 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
                         static_cast<int>(w.strides[0]),
                         static_cast<int>(y.strides[0] / (y.shape[2] * y.shape[3])),
                         options.activation,
-                        options.constant_weights};
+                        options.constant_weights,
+                        x.shape[1] <= 32};
     const auto kernel = tiling.rows == 64      ? kernel_with<Half, 64, 64, 2>(tiling.groups)
                         : tiling.columns == 64 ? kernel_with<Half, 32, 64, 2>(tiling.groups)
                                                : kernel_with<Half, 32, 32, 4>(tiling.groups);

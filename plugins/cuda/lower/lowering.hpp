@@ -56,6 +56,9 @@ class Lowering : public Builder {
   std::vector<bool> lowered_;
 };
 
+/// Reduces the axes on which y has extent 1.
+void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y);
+
 // Each of these lowers one node, and any later ones that it can fuse.
 
 void lower_elementwise(Lowering& lowering, NodeView node);

@@ -20,11 +20,9 @@ void reduce(Lowering& lowering, bp_op op, const View& x, double divisor, const V
 
 }  // namespace
 
-void lower_reduce(Lowering& lowering, NodeView node) {
-  const View x = lowering.operand(node, 0);
-  const bool is_mean = node.op() == BP_OP_REDUCE_MEAN;
-  const bp_op op = is_mean ? bp_op{BP_OP_REDUCE_SUM} : node.op();
-  const View y = lowering.result(node, x.order());
+void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y) {
+  const bool is_mean = op == BP_OP_REDUCE_MEAN;
+  if (is_mean) op = BP_OP_REDUCE_SUM;
   const std::int64_t terms = x.count() / y.count();
   const double divisor = is_mean ? static_cast<double>(terms) : 1;
   const std::int64_t parts = kernels::reduction_parts(lowering.target.gpu, x, y.shape);
@@ -38,6 +36,11 @@ void lower_reduce(Lowering& lowering, NodeView node) {
   const View partial = lowering.allocate(working_element(x.element), shape, x.order());
   reduce(lowering, op, x, 1, partial, y.shape, partial.strides[axis]);
   reduce(lowering, op, partial, divisor, y, y.shape, 0);
+}
+
+void lower_reduce(Lowering& lowering, NodeView node) {
+  const View x = lowering.operand(node, 0);
+  emit_reduction(lowering, node.op(), x, lowering.result(node, x.order()));
 }
 
 void lower_cumulative_sum(Lowering& lowering, NodeView node) {

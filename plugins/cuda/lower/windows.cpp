@@ -114,18 +114,24 @@ class Margin {
   Shape inner_, outer_, starts_;
 };
 
-/// With each window written out, the gradient is dy' times those rows.
+/// With each window written out, the gradient is dy' times those rows. That is one very long sum
+/// for each of a few weights, so it is cut into a batch of short ones.
 View tiny_weight_gradient(Lowering& lowering, Window window, View x, const View& dy,
                           const Shape& filters) {
   fold_input(lowering, dy.element, dy.shape, window, x);
+  const std::int64_t pixels = dy.count() / dy.shape[1];
+  std::int64_t parts = std::clamp<std::int64_t>(pixels / 128, 1, 256);
+  while (pixels % parts != 0) --parts;
   const auto by_pixel = [&](const View& images) {
     return lowering.reshaped(images.transposed(channels_last(4)),
-                             {images.count() / images.shape[1], images.shape[1]});
+                             {parts, pixels / parts, images.shape[1]});
   };
-  const View rows = lowering.allocate(dy.element, {filters[0], x.shape[1]});
-  emit_batched_matmul(lowering, by_pixel(dy).swapped(0, 1), by_pixel(x), dy.element, {}, rows);
+  const View partial = lowering.allocate(BP_F32, {parts, filters[0], x.shape[1]});
+  emit_batched_matmul(lowering, by_pixel(dy).swapped(1, 2), by_pixel(x), dy.element, {}, partial);
+  const View rows = lowering.allocate(BP_F32, {1, filters[0], x.shape[1]});
+  emit_reduction(lowering, BP_OP_REDUCE_SUM, partial, rows);
   return lowering
-      .reshaped(rows.sliced(1, 0, product(filters) / filters[0]),
+      .reshaped(rows.sliced(2, 0, product(filters) / filters[0]),
                 {filters[0], filters[2], filters[3], filters[1]})
       .transposed({0, 3, 1, 2});
 }

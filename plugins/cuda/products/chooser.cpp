@@ -16,12 +16,13 @@ constexpr float tiled_allowance = 1.1F;
 constexpr std::size_t most_remembered = 2048;
 constexpr std::size_t most_timed_of_a_source = 24;
 
-/// Whether a product is so small that its time is mostly latency, which our own tiles have least
-/// of. The limits are in multiplications for each multiprocessor; cuBLASLt takes over sooner than
-/// cuDNN, which is also slow to start.
-bool is_light(const Product& product, const Capabilities& gpu) {
-  const std::int64_t most = product.as_matmul() ? 2'000'000 : 8'000'000;
-  return product.y.count() * product.depth() / gpu.multiprocessors <= most;
+/// Our own tiles are best where a product is so small that its time is mostly latency, and where
+/// the channels are too few for cuDNN's tiles. The limits are in multiplications for each
+/// multiprocessor; cuBLASLt takes over sooner than cuDNN, which is also slow to start.
+bool favours_tiles(const Product& product, const Capabilities& gpu) {
+  const std::int64_t load = product.y.count() * product.depth() / gpu.multiprocessors;
+  if (product.as_matmul()) return load <= 2'000'000;
+  return load <= 8'000'000 || product.a.shape[1] < 32;
 }
 
 std::string setting(const Capabilities& gpu, std::uint32_t ordinal) {
@@ -79,7 +80,7 @@ Candidates Chooser::candidates(std::uint32_t source, const Product& product) {
 std::optional<Kernel> Chooser::by_heuristics(const Product& product) {
   for (const Source source : {tiled, blas, dnn, direct}) {
     if (mode_ == Mode::vendor_only && (source == tiled || source == direct)) continue;
-    if (source == tiled && !is_light(product, gpu_)) continue;
+    if (source == tiled && !favours_tiles(product, gpu_)) continue;
     for (const Candidate& candidate : candidates(source, product)) {
       if (std::optional<Kernel> kernel = candidate()) return kernel;
     }
@@ -99,7 +100,7 @@ std::optional<Kernel> Chooser::by_timing(const Product& product, const std::stri
   std::string times;
   for (const Source source : {blas, dnn, tiled}) {
     Candidates all = candidates(source, product);
-    if (source == tiled && !is_light(product, gpu_)) {
+    if (source == tiled && !favours_tiles(product, gpu_)) {
       // Where the vendor cannot fuse a large product, it is better off without its epilogue.
       all.resize(std::min<std::size_t>(all.size(), best ? 2 : 0));
     }

@@ -190,11 +190,14 @@ Descriptor operation_graph(const Product& product, cudnnHandle_t handle) {
   Descriptor value = next_result();
   std::vector<Descriptor> operations{convolution(product, value)};
   const auto apply = [&](cudnnPointwiseMode_t mode, Span<const Descriptor> other) {
-    const Descriptor function =
-        Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-            .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-            .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(between.element))
-            .finalize();
+    Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    if (mode == CUDNN_POINTWISE_RELU_FWD) {
+      function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION,
+                   CUDNN_PROPAGATE_NAN);
+    }
+    function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(between.element))
+        .finalize();
     Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
         .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {value});
@@ -229,11 +232,6 @@ bool is_acceptable(const Descriptor& engine, const Product& product) {
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT * 2);
   notes.resize(engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                        CUDNN_TYPE_NUMERICAL_NOTE, notes));
-  // The others' ReLU turns NaN into zero.
-  if (product.activation == Activation::relu && !getenv("XLAX") &&
-      std::count(notes.begin(), notes.end(), CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) == 0) {
-    return false;
-  }
   return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
       return product.a.element == BP_F32 && !product.allows_tf32;

@@ -7,7 +7,6 @@
 namespace backplane::cuda {
 namespace {
 
-/// Not through the runtime, which would make the first GPU's context current in passing.
 template <class Function>
 void find_in_driver(const char* name, Function*& function) {
   void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
@@ -17,40 +16,39 @@ void find_in_driver(const char* name, Function*& function) {
   if (function == nullptr) fail(BP_FAILED, "the CUDA driver lacks ", name);
 }
 
-/// The driver's codes for these calls are also the runtime's.
-void check_driver(CUresult code, const char* action) {
-  check(static_cast<cudaError_t>(code), action);
-}
-
 }  // namespace
 
-Context::Context(int ordinal) : ordinal_(ordinal) {
-  CUresult (*get_device)(CUdevice*, int) = nullptr;
-  CUresult (*retain)(CUcontext*, CUdevice) = nullptr;
-  CUresult (*start)(unsigned) = nullptr;
+Driver::Driver() {
+  decltype(&cuInit) start = nullptr;
   find_in_driver("cuInit", start);
+  find_in_driver("cuDeviceGetCount", count_devices);
   find_in_driver("cuDeviceGet", get_device);
+  find_in_driver("cuDeviceGetName", get_name);
+  find_in_driver("cuDeviceTotalMem_v2", get_memory);
   find_in_driver("cuDevicePrimaryCtxRetain", retain);
-  find_in_driver("cuDevicePrimaryCtxRelease_v2", release_);
-  find_in_driver("cuCtxPushCurrent_v2", push_);
-  find_in_driver("cuCtxPopCurrent_v2", pop_);
-  find_in_driver("cuThreadExchangeStreamCaptureMode", exchange_capture_mode_);
-  check_driver(start(0), "starting the driver");
-  check_driver(get_device(&device_, ordinal), "finding the GPU");
-  check_driver(retain(&handle_, device_), "making a context");
+  find_in_driver("cuDevicePrimaryCtxRelease_v2", release);
+  find_in_driver("cuCtxPushCurrent_v2", push);
+  find_in_driver("cuCtxPopCurrent_v2", pop);
+  find_in_driver("cuThreadExchangeStreamCaptureMode", exchange_capture_mode);
+  check(start(0), "starting the driver");
 }
 
-Context::~Context() { release_(device_); }
+Context::Context(int ordinal) : ordinal_(ordinal) {
+  check(driver_.get_device(&device_, ordinal), "finding the GPU");
+  check(driver_.retain(&handle_, device_), "making a context");
+}
+
+Context::~Context() { driver_.release(device_); }
 
 Context::Scope::Scope(const Context& context) noexcept
-    : context_(context), pushed_(context.push_(context.handle_) == CUDA_SUCCESS) {
-  context_.exchange_capture_mode_(&capture_mode_);
+    : driver_(context.driver_), pushed_(driver_.push(context.handle_) == CUDA_SUCCESS) {
+  driver_.exchange_capture_mode(&capture_mode_);
 }
 
 Context::Scope::~Scope() {
-  context_.exchange_capture_mode_(&capture_mode_);
+  driver_.exchange_capture_mode(&capture_mode_);
   CUcontext ours = nullptr;
-  if (pushed_) context_.pop_(&ours);
+  if (pushed_) driver_.pop(&ours);
 }
 
 OwnedStream make_stream() {

@@ -9,6 +9,27 @@
 
 namespace backplane::cuda {
 
+/// The driver's own calls, for what the runtime cannot do without making a context current behind
+/// the host's back. It is not linked, so that the plugin loads on a machine that has none.
+struct Driver {
+  Driver();
+
+  decltype(&cuDeviceGetCount) count_devices;
+  decltype(&cuDeviceGet) get_device;
+  decltype(&cuDeviceGetName) get_name;
+  decltype(&cuDeviceTotalMem) get_memory;
+  decltype(&cuDevicePrimaryCtxRetain) retain;
+  decltype(&cuDevicePrimaryCtxRelease) release;
+  decltype(&cuCtxPushCurrent) push;
+  decltype(&cuCtxPopCurrent) pop;
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;
+};
+
+/// The driver's codes for those calls are also the runtime's.
+inline void check(CUresult code, const char* action) {
+  check(static_cast<cudaError_t>(code), action);
+}
+
 /// One reference to a GPU's primary context, which the host and its other libraries share.
 class Context {
  public:
@@ -31,7 +52,7 @@ class Context {
     ~Scope();
 
    private:
-    const Context& context_;
+    const Driver& driver_;
     bool pushed_;
     CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
@@ -40,11 +61,7 @@ class Context {
   int ordinal_;
   CUdevice device_ = 0;
   CUcontext handle_ = nullptr;
-  // The driver is not linked, so that the plugin loads on a machine that has none.
-  CUresult (*push_)(CUcontext) = nullptr;
-  CUresult (*pop_)(CUcontext*) = nullptr;
-  CUresult (*release_)(CUdevice) = nullptr;
-  CUresult (*exchange_capture_mode_)(CUstreamCaptureMode*) = nullptr;
+  Driver driver_;
 };
 
 template <auto destroy>

@@ -109,10 +109,8 @@ Replay Plan::capture() try {
       before.insert(before.end(), ends[step].begin(), ends[step].end());
     }
     Lane lane = in_line;
-    if (!getenv("XSERIAL")) {
-      lane.early_launch = lane.early_launch && before.size() == 1;
-      capture.continue_from(before);
-    }
+    lane.early_launch = lane.early_launch && before.size() == 1;
+    capture.continue_from(before);
     launch(program_.steps[i], lane);
     ends[i] = capture.frontier();
   }

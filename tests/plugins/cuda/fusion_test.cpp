@@ -171,6 +171,22 @@ TEST_F(CudaFusion, AConvolutionTakesItsBiasResidualAndActivationAlong) {
   EXPECT_EQ(working_steps(check([](Net& net) { residual_block(net, 64, 57); })), 4U);
 }
 
+TEST_F(CudaFusion, GradientsAreRightWithFewChannelsAndUnevenPadding) {
+  for (const std::int64_t channels : {1, 3, 16}) {
+    SCOPED_TRACE(channels);
+    check([&](Net& net) {
+      const Value x = net.data({6, channels, 30, 31}), w = net.data({8, channels, 3, 3});
+      const Setting strides{BP_ATTR_STRIDES, {1, 2}}, pads{BP_ATTR_PADS, {2, 0, 0, 3}};
+      const Value y = conv(x, w, {strides, pads});
+      const Value dy = net.data(y.shape());
+      net.output(y);
+      net.output(node(BP_OP_CONV_INPUT_GRAD, {dy, w}, {strides, pads, {BP_ATTR_SHAPE, x.shape()}}));
+      net.output(
+          node(BP_OP_CONV_WEIGHT_GRAD, {x, dy}, {strides, pads, {BP_ATTR_SHAPE, w.shape()}}));
+    });
+  }
+}
+
 TEST_F(CudaFusion, ALongSumOverFewPixelsIsRight) {
   for (const std::int64_t channels : {8, 72, 200, 512}) {
     SCOPED_TRACE(channels);

@@ -106,18 +106,10 @@ TEST_F(CudaHost, ThePluginPassesItsTrialAndIsWhatAutoPicks) {
   EXPECT_EQ(Runtime().open("auto").id(), "cuda:0");
 }
 
-TEST_F(CudaHost, UnloadingGivesBackTheContextAndThePluginLoadsAgain) {
+TEST_F(CudaHost, ListingTheDevicesMakesNoContext) {
   in_new_process([&] {
-    for (int cycle = 0; cycle < 2; ++cycle) {
-      runtime.open("cuda").allocate(100);
-      runtime.unload("cuda");
-      EXPECT_FALSE(primary_context_is_active()) << "plain cycle " << cycle;
-    }
-    for (int cycle = 0; cycle < 3; ++cycle) {
-      EXPECT_THAT(Doubler(runtime.open("cuda"))(3), Each(7));
-      runtime.unload("cuda");
-      EXPECT_FALSE(primary_context_is_active()) << "cycle " << cycle;
-    }
+    EXPECT_FALSE(runtime.devices("cuda").empty());
+    EXPECT_FALSE(primary_context_is_active());
   });
 }
 
@@ -249,10 +241,32 @@ TEST_F(CudaHost, ThreadsCaptureAndRunWhileTheHostCapturesToo) {
   succeed(cudaGraphDestroy(graph));
 }
 
-/// These two would disturb other users of the GPU, or tools that look for faults.
-using CudaFault = GpuTest;
+/// These would disturb other users of the GPU, or be disturbed by them.
+using CudaAlone = GpuTest;
 
-TEST_F(CudaFault, AFullGpuIsAnErrorAndASmallerRequestWorks) {
+TEST_F(CudaAlone, UnloadingGivesBackTheMemoryAndThePluginLoadsAgain) {
+  const auto available = [] {
+    std::size_t free_bytes = 0, capacity = 0;
+    succeed(cudaMemGetInfo(&free_bytes, &capacity));
+    return free_bytes;
+  };
+  std::size_t after_first = 0;
+  for (int cycle = 0; cycle < 6; ++cycle) {
+    std::size_t loaded = 0;
+    {
+      const Device gpu = runtime.open("cuda");
+      EXPECT_THAT(Doubler(gpu)(3), Each(7));
+      const Buffer large = gpu.allocate(1 << 30);
+      loaded = available();
+    }
+    runtime.unload("cuda");
+    EXPECT_GE(available(), loaded + (1 << 30));
+    if (cycle == 0) after_first = available();
+  }
+  EXPECT_GE(available(), after_first);
+}
+
+TEST_F(CudaAlone, AFullGpuIsAnErrorAndASmallerRequestWorks) {
   const Device gpu = runtime.open("cuda");
   const Doubler doubler(gpu);
   EXPECT_THAT(doubler(1), Each(3));
@@ -267,7 +281,7 @@ TEST_F(CudaFault, AFullGpuIsAnErrorAndASmallerRequestWorks) {
   EXPECT_THAT(doubler(2), Each(5));
 }
 
-TEST_F(CudaFault, AnIllegalAccessLosesTheDeviceButNotTheHost) {
+TEST_F(CudaAlone, AnIllegalAccessLosesTheDeviceButNotTheHost) {
   in_new_process([&] {
     {
       const Device gpu = runtime.open("cuda");
