@@ -1,5 +1,6 @@
 """Turns what callers give into what the native module takes."""
 
+import math
 import os
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -23,9 +24,15 @@ def choice(name: str, value: str, choices: Any) -> int:
     return names.index(value)
 
 
+def unsigned(name: str, value: float, bits: int) -> int:
+    if not 0 <= value < 2**bits:
+        raise InvalidArgumentError(f"{name} is {value}, but must be from 0 to below 2**{bits}")
+    return math.ceil(value)
+
+
 def read_model(model: Path | bytes) -> _native.Model:
-    if isinstance(model, bytes):
-        return _native.Model.parse(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _native.Model.parse(bytes(model))
     return _native.Model.load(os.fsencode(model))
 
 

@@ -1,7 +1,6 @@
 """Runtimes and devices."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Iterable
@@ -9,8 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from . import _native
-from ._arguments import Path
-from ._errors import InvalidArgumentError
+from ._arguments import Path, unsigned
 
 
 class DeviceInfo(NamedTuple):
@@ -64,12 +62,6 @@ def vendor_directories() -> list[str]:
     return [path for path in sys.path if os.path.isabs(path) and os.path.isdir(f"{path}/nvidia")]
 
 
-def _at_least_zero(name: str, value: float) -> int:
-    if not 0 <= value < math.inf:
-        raise InvalidArgumentError(f"{name} must be finite and not negative")
-    return math.ceil(value)
-
-
 class Runtime:
     """A set of plugins and a thread pool. Most programs need none but the default one.
 
@@ -87,7 +79,7 @@ class Runtime:
         self._native = _native.Runtime(
             [os.fsencode(path) for path in paths],
             [os.fsencode(path) for path in vendor_directories()],
-            _at_least_zero("threads", threads),
+            unsigned("threads", threads, bits=32),
             skip_trials,
         )
 
@@ -114,8 +106,8 @@ class Runtime:
         An `isolated` device runs in a process of its own, which is killed if a call takes more
         than `deadline` seconds.
         """
-        limit = _at_least_zero("memory_limit", memory_limit)
-        deadline_ms = _at_least_zero("deadline", deadline * 1000)
+        limit = unsigned("memory_limit", memory_limit, bits=64)
+        deadline_ms = unsigned("deadline, in milliseconds,", deadline * 1000, bits=63)
         return Device(self._native.open(request or "", limit, tune, isolated, deadline_ms))
 
     def rescan(self) -> None:

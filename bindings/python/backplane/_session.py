@@ -103,4 +103,11 @@ class Session:
     def _pairs(self, feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
         if not hasattr(feed, "items"):
             raise InvalidArgumentError(f"input_feed must be a dict with keys {list(self._dtypes)}")
-        return [(name, dense(value, self._dtypes.get(name))) for name, value in feed.items()]
+        pairs = []
+        for name, value in feed.items():
+            if name not in self._dtypes:
+                raise InvalidArgumentError(
+                    f"the model has no input {name!r}; it takes {list(self._dtypes)}"
+                )
+            pairs.append((name, dense(value, self._dtypes[name])))
+        return pairs

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import Path, Precision, choice, dense, read_model
+from ._arguments import Path, Precision, choice, dense, read_model, unsigned
 from ._errors import InvalidArgumentError
 from ._runtime import Device, DeviceInfo, native_device
 
@@ -92,7 +92,7 @@ class Trainer:
             *_settings(optimizer),
             choice("loss", loss, Loss),
             choice("precision", precision, Precision),
-            seed,
+            unsigned("seed", seed, bits=64),
             [frozen] if isinstance(frozen, str) else list(frozen),
             output or "",
         )

@@ -107,6 +107,8 @@ def test_a_list_is_never_cut_to_fit_an_integer_input(value):
         (None, {"a": A, "b": A.T}, r"\[3, 2\]"),
         (None, {"a": A, "b": "text"}, "'b' is not"),
         (None, {"a": A, "b": None}, "'b' is not"),
+        (None, {"": A, "b": A}, "no input ''"),
+        (None, {0: A, 1: A}, "no input 0"),
         (None, [A, A], "must be a dict"),
         (["quotient"], {"a": A, "b": A}, "quotient"),
         ("sum", {"a": A, "b": A}, "must be a list"),
@@ -128,6 +130,8 @@ def test_each_kind_of_failure_has_its_exception(tmp_path):
         backplane.Session(models.CLASSIFIER, "abacus")
     with pytest.raises(ValueError, match="choose one of f32"):
         backplane.Session(models.CLASSIFIER, precision="fp16")
+    with pytest.raises(ValueError, match="threads is -1"):
+        backplane.Runtime(threads=-1)
     small = backplane.open_device("cpu", memory_limit=1 << 20)
     with pytest.raises(backplane.OutOfMemoryError):
         backplane.Session(models.power(3), small).run(None, {"x0": np.eye(1024, dtype=np.float32)})
