@@ -32,3 +32,5 @@ compare:
 	python3 -m venv build/compare/venv
 	build/compare/venv/bin/pip install --quiet --requirement bench/compare/requirements.txt
 	build/compare/venv/bin/python bench/compare/compare.py --write docs/performance.md
+	if build/bin/backplane doctor --require cuda >/dev/null; then \
+	  build/compare/venv/bin/python bench/compare/gpu.py build; fi

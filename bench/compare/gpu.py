@@ -244,14 +244,12 @@ def compare(build: Path, models: Path, cases: list[str], scratch: Path) -> bool:
         )
 
     table("Case", "PyTorch", "Backplane", "Speed")
-    steps = output_of(build / "bin/backplane_train_step", "cuda", "tf32", 0.3)
-    peer_ms, own_ms = theirs["step:64"]["median_ms"], steps["results"][0]["median_ms"]
-    row(
-        "digits training step, tf32",
-        f"{peer_ms:.3f} ms",
-        f"{own_ms:.3f} ms",
-        f"{peer_ms / own_ms:.2f}",
-    )
+    peer_ms = theirs["step:64"]["median_ms"]
+    for mode, words in (("heuristic", []), ("tuned", ["tuned"])):
+        steps = output_of(build / "bin/backplane_train_step", "cuda", "tf32", 0.3, *words)
+        own_ms = steps["results"][0]["median_ms"]
+        name = f"digits training step, tf32, {mode}"
+        row(name, f"{peer_ms:.3f} ms", f"{own_ms:.3f} ms", f"{peer_ms / own_ms:.2f}")
     np.save(scratch / "picture.npy", np.zeros((1, 3, 224, 224), np.float32))
     run = [
         build / "bin/backplane",

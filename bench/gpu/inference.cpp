@@ -39,11 +39,11 @@ struct Input {
   std::vector<char> bytes;
 };
 
-/// A call on a queue of its own, with its data on the device.
+/// A call, with its data on the device.
 class Caller {
  public:
-  Caller(const Session& session, const std::vector<Input>& inputs)
-      : queue_(session.device().create_queue()) {
+  Caller(const Session& session, const Queue& queue, const std::vector<Input>& inputs)
+      : queue_(queue) {
     const Device device = session.device();
     std::vector<Argument> arguments;
     for (const Input& input : inputs) {
@@ -79,7 +79,7 @@ class Caller {
   }
 
  private:
-  Queue queue_;
+  const Queue& queue_;
   Call call_;
   std::vector<Buffer> buffers_;
   std::vector<bp_binding> inputs_, outputs_;
@@ -95,8 +95,12 @@ double median_milliseconds(const Caller& call) {
 
 double calls_per_second(const Session& session, const std::vector<Input>& inputs, int threads) {
   constexpr int calls = 5 * timed_calls;
+  std::vector<Queue> queues(threads);
   std::vector<Caller> callers;
-  for (int i = 0; i < threads; ++i) median_milliseconds(callers.emplace_back(session, inputs));
+  for (Queue& queue : queues) {
+    queue = session.device().create_queue();
+    median_milliseconds(callers.emplace_back(session, queue, inputs));
+  }
   const double total = milliseconds([&] {
     std::vector<std::future<void>> workers;
     for (const Caller& call : callers) {
@@ -137,14 +141,15 @@ void measure(const std::vector<std::string>& words) {
     inputs.push_back({type, std::move(bytes)});
   }
 
-  const Caller call(session, inputs);
+  const Queue queue = device.create_queue();
+  const Caller call(session, queue, inputs);
   const double median = median_milliseconds(call);
   const bp_memory_stats memory = device.memory();
   call.save(folder);
   std::printf(R"({"first_ms":%.1f,"median_ms":%.4f,"peak_bytes":%s)", call.first_ms, median,
               concat(memory.peak).c_str());
   if (!tuned) {
-    const Caller larger(session, with_larger_batch(inputs));
+    const Caller larger(session, queue, with_larger_batch(inputs));
     std::printf(R"(,"new_batch_ms":%.1f,"new_weight_bytes":%s)", larger.first_ms,
                 concat(device.memory().constants - memory.constants).c_str());
     if (inputs[0].type.shape[0] == 1) {

@@ -1,7 +1,7 @@
 // Times one training step of `digits` with batch 64 and Adadelta: a call and its wait, with the
 // data on the device. BACKPLANE_THREADS sets the threads.
 //
-//   backplane_train_step [DEVICE [f32|tf32|f16|bf16 [SECONDS]]]
+//   backplane_train_step [DEVICE [f32|tf32|f16|bf16 [SECONDS [tuned]]]]
 //
 // JSON goes to standard output, and each kernel's median time to standard error.
 #include <algorithm>
@@ -47,9 +47,9 @@ void print_profile(const Trainer& trainer, Arguments batch) {
   }
 }
 
-void measure(const std::string& request, const std::string& precision, double seconds) {
+void measure(const std::string& request, const std::string& precision, double seconds, bool tuned) {
   const Runtime runtime;
-  const Device device = runtime.open(request);
+  const Device device = runtime.open(request, {.tune = tuned});
   const TensorType pictures{BP_F32, {batch_size, 1, 28, 28}};
   const TensorType labels{BP_I64, {batch_size}};
   const Trainer trainer(device, cli::digits(), pictures,
@@ -93,7 +93,7 @@ void measure(const std::string& request, const std::string& precision, double se
 
 int main(int count, char** words) try {
   measure(count > 1 ? words[1] : "", count > 2 ? words[2] : "f32",
-          count > 3 ? std::stod(words[3]) : 2);
+          count > 3 ? std::stod(words[3]) : 2, count > 4);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "backplane_train_step: %s\n", error.what());
   return 1;

@@ -31,7 +31,7 @@ part() {
     models) gtest onnx_test '*cuda' ;;
     sanitizer)
       compute-sanitizer --error-exitcode 1 --report-api-errors no "$build/tests/cuda_test" \
-        --gtest_brief=1 --gtest_filter='CudaFusion.*:CudaHost.*:-*MakesNoContext'
+        --gtest_brief=1 --gtest_filter='CudaFusion.*:CudaHost.*:-*NobodyElse*'
       ;;
     *) "$here/$1.sh" ;;
   esac

@@ -162,8 +162,8 @@ inline constexpr std::int64_t widest_fused_head = 128;
 void fused_attention(const Stream& stream, float scale, bool causal, const Tensor& q,
                      const Tensor& k, const Tensor& v, const Tensor& mask, const Tensor& y);
 
-/// One parameter's step. The tensors are dense and row-major. A result may be where its old value
-/// is.
+/// One parameter's step. The tensors are dense, row-major and aligned. A result may be where its
+/// old value is.
 struct Update {
   bp_op op;
   double weight_decay, epsilon;

@@ -24,6 +24,62 @@ struct Parameters {
   Parameter items[most_updates];
 };
 
+/// Changes one element of a parameter and of its states.
+template <class T>
+class Rule {
+ public:
+  __device__ explicit Rule(const Parameter& job)
+      : op_(job.op), rate_(job.rate.load<T>(0)), decay_(job.weight_decay), epsilon_(job.epsilon) {
+    for (int i = 0; i < 2; ++i) {
+      kept_[i] = static_cast<T>(job.decays[i]);
+      taken_[i] = static_cast<T>(1 - job.decays[i]);
+      // 1 - beta^step, without the cancellation that float32 would suffer in the first steps.
+      if (op_ == BP_OP_ADAMW_STEP) warmth_[i] = -expm1(job.step.load<T>(0) * log1p(-taken_[i]));
+    }
+  }
+
+  __device__ void operator()(T g, T& p, T& first, T& second) const {
+    if (op_ == BP_OP_SGD_STEP) {
+      first = kept_[0] * first + g + decay_ * p;
+      p -= rate_ * first;
+    } else if (op_ == BP_OP_ADAMW_STEP) {
+      first = kept_[0] * first + taken_[0] * g;
+      second = kept_[1] * second + taken_[1] * (g * g);
+      p = p * (1 - rate_ * decay_) -
+          rate_ * first / warmth_[0] / (sqrt(second / warmth_[1]) + epsilon_);
+    } else {
+      g += decay_ * p;
+      first = kept_[0] * first + taken_[0] * (g * g);
+      const T delta = g * sqrt(second + epsilon_) / sqrt(first + epsilon_);
+      second = kept_[0] * second + taken_[0] * (delta * delta);
+      p -= rate_ * delta;
+    }
+  }
+
+ private:
+  int op_;
+  T rate_, decay_, epsilon_, kept_[2], taken_[2], warmth_[2] = {};
+};
+
+template <class T, int N>
+__device__ void update_pack(const Parameter& job, const Rule<T>& rule, int at) {
+  const int count = job.op == BP_OP_SGD_STEP ? 2 : 3;
+  const Pack<T, N> gradient = job.gradient.load_pack<T, N>(at);
+  Pack<T, N> values[3] = {};
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    if (i < count) values[i] = job.elements(job.before[i]).template load_pack<T, N>(at);
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) rule(gradient[i], values[0][i], values[1][i], values[2][i]);
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    if (i < count) job.elements(job.after[i]).store_pack(at, values[i]);
+  }
+}
+
+constexpr int updated_together = 4;
+
 template <class T>
 __global__ void __launch_bounds__(block_threads)
     update_kernel(const __grid_constant__ Parameters parameters) {
@@ -31,41 +87,17 @@ __global__ void __launch_bounds__(block_threads)
   while (blockIdx.x >= parameters.items[index].end_block) ++index;
   const Parameter& job = parameters.items[index];
   const unsigned first_block = index == 0 ? 0 : parameters.items[index - 1].end_block;
-  const int at = static_cast<int>((blockIdx.x - first_block) * block_threads + threadIdx.x);
+  const int at =
+      static_cast<int>((blockIdx.x - first_block) * block_threads + threadIdx.x) * updated_together;
   take_turn();
   if (at >= job.count) return;
 
-  T p = job.elements(job.before[0]).load<T>(at);
-  T first = job.elements(job.before[1]).load<T>(at);
-  T second = job.op == BP_OP_SGD_STEP ? 0 : job.elements(job.before[2]).load<T>(at);
-  T g = job.gradient.load<T>(at);
-  const T rate = job.rate.load<T>(0);
-  const auto decay = static_cast<T>(job.weight_decay), epsilon = static_cast<T>(job.epsilon);
-  const auto blend = [&](int which, T old, T fresh) {
-    return static_cast<T>(job.decays[which]) * old + static_cast<T>(1 - job.decays[which]) * fresh;
-  };
-  if (job.op == BP_OP_SGD_STEP) {
-    first = static_cast<T>(job.decays[0]) * first + g + decay * p;
-    p -= rate * first;
-  } else if (job.op == BP_OP_ADAMW_STEP) {
-    // 1 - beta^step, without the cancellation that float32 would suffer in the first steps.
-    const T step = job.step.load<T>(0);
-    const auto warmth = [&](int which) {
-      return -expm1(step * log1p(static_cast<T>(job.decays[which] - 1)));
-    };
-    first = blend(0, first, g);
-    second = blend(1, second, g * g);
-    p = p * (1 - rate * decay) - rate * first / warmth(0) / (sqrt(second / warmth(1)) + epsilon);
-  } else {
-    g += decay * p;
-    first = blend(0, first, g * g);
-    const T delta = g * sqrt(second + epsilon) / sqrt(first + epsilon);
-    second = blend(0, second, delta * delta);
-    p -= rate * delta;
+  const Rule<T> rule(job);
+  if constexpr (std::is_same_v<T, float>) {
+    if (at + updated_together <= job.count) return update_pack<T, updated_together>(job, rule, at);
   }
-  job.elements(job.after[0]).store(at, p);
-  job.elements(job.after[1]).store(at, first);
-  if (job.op != BP_OP_SGD_STEP) job.elements(job.after[2]).store(at, second);
+#pragma unroll 1
+  for (int i = at; i < min(at + updated_together, job.count); ++i) update_pack<T, 1>(job, rule, i);
 }
 
 }  // namespace
@@ -75,7 +107,7 @@ void update(const Stream& stream, Span<const Update> updates) {
   unsigned blocks = 0;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const Update& update = updates[i];
-    blocks += thread_each(update.gradient.count()).blocks.x;
+    blocks += thread_each(divide_up(update.gradient.count(), updated_together)).blocks.x;
     parameters.items[i] = {static_cast<int>(update.op),
                            static_cast<int>(update.gradient.count()),
                            update.before[0].element,

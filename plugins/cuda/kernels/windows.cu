@@ -218,6 +218,34 @@ __global__ void __launch_bounds__(block_threads)
   job.dx.elements.store_pack(job.dx.at(point.image, point.channel, point.place), sums);
 }
 
+/// Where the windows tile the input, a thread takes a whole one, and looks for its maxima once.
+__global__ void __launch_bounds__(block_threads)
+    tiled_max_gradient_kernel(const __grid_constant__ Pooling job) {
+  constexpr int together = pooled_together;
+  take_turn();
+  if (thread_index() >= job.threads.count) return;
+  const Point point = job.threads(thread_index());
+  const auto dy =
+      job.y.elements.load_pack<float, together>(job.y.at(point.image, point.channel, point.place));
+  const auto winners = maxima<float, together>(job, point, point.place).positions;
+  job.taps.each_input(point.place, job.dx, [&](int3, int3 place) {
+    Pack<float, together> dx;
+#pragma unroll
+    for (int i = 0; i < together; ++i) dx[i] = winners[i] == job.x.position(place) ? dy[i] : 0;
+    job.dx.elements.store_pack(job.dx.at(point.image, point.channel, place), dx);
+  });
+}
+
+bool tiles_exactly(const Window& window, const Shape& x, const Shape& y) {
+  for (std::size_t axis = 0; axis < window.size.size(); ++axis) {
+    if (window.strides[axis] != window.size[axis] || window.pads_before[axis] != 0 ||
+        window.dilations[axis] != 1 || y[2 + axis] * window.size[axis] != x[2 + axis]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// Whether a thread can take several channels of each tensor as one vector.
 bool packs_channels(Span<const Tensor> tensors) {
   return std::all_of(tensors.begin(), tensors.end(), [](Tensor tensor) {
@@ -320,8 +348,10 @@ void pool(const Stream& stream, bp_op op, const Window& window, bool count_pads,
 void pool_gradient(const Stream& stream, const Window& window, bool count_pads, const Tensor& x,
                    const Tensor& dy, const Tensor& dx) {
   const bool packs = packs_channels({x, dy, dx});
-  const Numbering threads(dx, packs ? pooled_together : 1);
+  const bool by_window = packs && x && tiles_exactly(window, dx.shape, dy.shape);
+  const Numbering threads(by_window ? dy : dx, packs ? pooled_together : 1);
   const Pooling job{window, x, dy, dx, threads, 0, count_pads};
+  if (by_window) return launch(stream, thread_each(threads.count), tiled_max_gradient_kernel, job);
   with_float_type(dy.element, [&](auto zero) {
     launch(stream, thread_each(threads.count),
            packs ? pool_gradient_kernel<float, pooled_together>

@@ -187,6 +187,17 @@ TEST_F(CudaFusion, GradientsAreRightWithFewChannelsAndUnevenPadding) {
   }
 }
 
+TEST_F(CudaFusion, APoolsGradientIsRightWithChannelsLast) {
+  for (const std::int64_t side : {12, 13}) {
+    check([&](Net& net) {
+      const Value x = transpose(net.data({2, side, side, 16}), {0, 3, 1, 2});
+      const Value dx = node(BP_OP_MAX_POOL_GRAD, {x, net.data({2, 16, 6, 4})},
+                            {{BP_ATTR_WINDOW, {2, 3}}, {BP_ATTR_STRIDES, {2, 3}}});
+      net.output(transpose(dx, {0, 2, 3, 1}));
+    });
+  }
+}
+
 TEST_F(CudaFusion, ALongSumOverFewPixelsIsRight) {
   for (const std::int64_t channels : {8, 72, 200, 512}) {
     SCOPED_TRACE(channels);

@@ -106,26 +106,35 @@ TEST_F(CudaHost, ThePluginPassesItsTrialAndIsWhatAutoPicks) {
   EXPECT_EQ(Runtime().open("auto").id(), "cuda:0");
 }
 
-TEST_F(CudaHost, ListingTheDevicesMakesNoContext) {
-  in_new_process([&] {
-    EXPECT_FALSE(runtime.devices("cuda").empty());
+// The next two have trials. Without them cuDNN is probed in this process, and makes a context.
+
+TEST_F(CudaHost, UnloadingGivesBackAContextThatNobodyElseHasUsed) {
+  in_new_process([] {
+    const Runtime tried;
+    EXPECT_FALSE(tried.devices("cuda").empty());
     EXPECT_FALSE(primary_context_is_active());
+    for (int cycle = 0; cycle < 2; ++cycle) {
+      EXPECT_EQ(tried.open("cuda").allocate(100).size(), 100U);
+      tried.unload("cuda");
+      EXPECT_FALSE(primary_context_is_active());
+    }
   });
 }
 
 TEST_F(CudaHost, TheHostsMemoryAndCurrentContextOutliveTheShutdown) {
   const auto memory = host_allocation(4);
   succeed(cudaMemset(memory.get(), 1, 4));
-  std::thread([&] {
+  std::thread([] {
+    const Runtime tried;
     {
-      const Device gpu = runtime.open("cuda");
+      const Device gpu = tried.open("cuda");
       EXPECT_EQ(current_context(), nullptr);
       const Doubler doubler(gpu);
       EXPECT_THAT(doubler(3), Each(7));
       EXPECT_EQ(current_context(), nullptr);
     }
     EXPECT_EQ(current_context(), nullptr);
-    runtime.shutdown();
+    tried.shutdown();
     EXPECT_EQ(current_context(), nullptr);
   }).join();
   int value = 0;
