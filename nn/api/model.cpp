@@ -30,10 +30,17 @@ bp_port to_c(const Port& port) {
 }
 
 bool is_session(bp_handle handle) {
+  const std::string earlier_error = bp_last_error();
   void* object = nullptr;
   const bp_status status = bp_object_enter(handle, &kind_of<SessionObject>, &object);
-  if (status == BP_OK) bp_object_leave(handle);
-  return status != BP_INVALID_HANDLE;
+  if (status == BP_INVALID_HANDLE) {
+    // Finding a model here is no failure, and must leave the thread's last one as it was.
+    bp_set_last_error(earlier_error.c_str());
+    return false;
+  }
+  check(status);
+  bp_object_leave(handle);
+  return true;
 }
 
 bp_status list_ports(bp_model model, std::vector<Port> Network::*list, bp_port* ports,

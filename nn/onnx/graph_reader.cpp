@@ -126,6 +126,7 @@ class GraphReader {
                   proto::find_bytes(function, proto::function::name),
                   proto::find_bytes(function, proto::function::overload)}] = function;
     }
+    producer_ = proto::find_bytes(network_.model_fields, proto::model::producer_name);
     Scope scope{.opset = standard_opset(imports).value_or(0)};
     // The scope points into these, while more weights join the network's own.
     std::vector<std::string> names;
@@ -216,6 +217,7 @@ class GraphReader {
     node.type =
         is_standard(from.domain) ? std::string(from.type) : concat(from.domain, '.', from.type);
     node.opset = scope.opset;
+    node.is_from_pytorch = producer_ == "pytorch";
     node.inputs = scope.find(from.inputs, from.name);
     node.outputs = scope.find(from.outputs, from.name);
     const AttributeSources sources = attributes_of(from, scope);
@@ -297,7 +299,8 @@ class GraphReader {
     const Views imports = find_all(function, proto::function::opset_import);
     Scope scope{nullptr, &parameters, standard_opset(imports).value_or(caller.opset)};
     for (const std::string_view fallback : find_all(function, proto::function::attribute_proto)) {
-      parameters.try_emplace(proto::find_bytes(fallback, proto::attribute::name), AttributeSource{fallback, &scope});
+      parameters.try_emplace(proto::find_bytes(fallback, proto::attribute::name),
+                             AttributeSource{fallback, &scope});
     }
     const std::vector<ValueId> arguments = caller.find(call.inputs, call.name);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -330,6 +333,7 @@ class GraphReader {
   Network& network_;
   ExternalData& external_;
   Unsupported& unsupported_;
+  std::string_view producer_;
   /// By domain, name and overload.
   std::map<std::array<std::string_view, 3>, std::string_view> functions_;
   std::vector<const char*> calls_in_progress_;

@@ -39,6 +39,7 @@ struct Node {
   std::vector<ValueId> outputs;
   std::vector<Attribute> attributes;
   std::vector<Body> branches;  ///< Of an If: then, and else.
+  bool is_from_pytorch = false;
 
   /// Null if there is none.
   const Attribute* attribute(std::string_view key) const {

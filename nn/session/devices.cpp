@@ -3,37 +3,37 @@
 #include <backplane/host/runtime.hpp>
 
 namespace backplane::nn {
-namespace {
-
-std::vector<bp_device_info> other_cpus(const Runtime& runtime, std::string_view plugin) try {
-  std::vector<bp_device_info> found = runtime.devices("cpu");
-  std::erase_if(found, [&](const bp_device_info& info) { return info.plugin == plugin; });
-  std::ranges::reverse(found);
-  return found;
-} catch (const Error& error) {
-  if (error.status() != BP_NO_DEVICE) throw;
-  return {};
-}
-
-}  // namespace
 
 const OpenDevice* Devices::at(std::size_t position) {
   if (position == 0) return &primary_;
   const std::lock_guard lock(mutex_);
   while (fallbacks_.size() < position) {
-    const Runtime runtime(detail::get<bp_runtime>(bp_get_runtime, primary_.device.handle()));
-    if (!candidates_) candidates_ = other_cpus(runtime, primary_.info.plugin);
-    if (candidates_->empty()) return nullptr;
-    try {
-      OpenDevice opened(runtime.open(candidates_->back().id));
-      if (opened.has_host_memory()) fallbacks_.push_back(std::move(opened));
-    } catch (const Error& error) {
-      if (error.status() != BP_NO_DEVICE) throw;
-      bp_runtime_log(runtime.handle(), BP_LOG_WARNING, error.what());
-    }
-    candidates_->pop_back();
+    if (!open_next()) return nullptr;
   }
   return &fallbacks_[position - 1];
+}
+
+/// A device that fails to open is tried again next time, since the cause may pass.
+bool Devices::open_next() {
+  const Runtime runtime(detail::get<bp_runtime>(bp_get_runtime, primary_.device.handle()));
+  std::string failure;
+  for (const bp_device_info& candidate : runtime.devices("cpu")) {
+    const auto is_same_plugin = [&](const OpenDevice& open) {
+      return std::string_view(open.info.plugin) == candidate.plugin;
+    };
+    if (is_same_plugin(primary_) || std::ranges::any_of(fallbacks_, is_same_plugin)) continue;
+    try {
+      OpenDevice opened(runtime.open(candidate.id));
+      if (!opened.has_host_memory()) continue;
+      fallbacks_.push_back(std::move(opened));
+      return true;
+    } catch (const Error& error) {
+      if (error.status() != BP_NO_DEVICE) throw;
+      failure = error.what();
+    }
+  }
+  if (!failure.empty()) fail(BP_NO_DEVICE, "cannot open a CPU to fall back to: ", failure);
+  return false;
 }
 
 void Devices::trim() {

@@ -5,7 +5,6 @@
 #include <backplane/host/device.hpp>
 #include <deque>
 #include <mutex>
-#include <optional>
 
 namespace backplane::nn {
 
@@ -36,11 +35,11 @@ class Devices {
   void trim();
 
  private:
+  bool open_next();
+
   const OpenDevice primary_;
   std::mutex mutex_;
   std::deque<OpenDevice> fallbacks_;
-  /// The devices that were not tried yet, with the best last.
-  std::optional<std::vector<bp_device_info>> candidates_;
 };
 
 }  // namespace backplane::nn

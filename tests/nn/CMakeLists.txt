@@ -14,6 +14,9 @@ backplane_add_test(nn_test
   LIBRARIES Backplane::nn backplane_nn_internal NEEDS backplane_cpu_generic)
 backplane_add_test(session_test LABELS lifetime SOURCES onnx_builder.cpp session_test.cpp
   LIBRARIES Backplane::nn NEEDS backplane_cpu_generic backplane_picky_host backplane_picky_remote)
+backplane_add_test(session_allocation_test LABELS lifetime
+  SOURCES allocation_test.cpp onnx_builder.cpp ../support/failing_new.cpp
+  LIBRARIES Backplane::nn NEEDS backplane_cpu_generic backplane_picky_remote)
 backplane_add_test(onnx_test SOURCES models_test.cpp onnx_suite_test.cpp
   LIBRARIES Backplane::nn backplane_commands NEEDS ${backplane_plugins})
 add_subdirectory(train)

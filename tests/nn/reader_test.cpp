@@ -40,6 +40,23 @@ TEST(Reader, ListsPortsAsDeclaredAndLeavesOutInputsThatAreInitializers) {
   EXPECT_FALSE(read.outputs()[0].shape);
 }
 
+TEST(Reader, ListsPortsWithoutTouchingTheThreadsLastError) {
+  const Model read = parse(sum_model(floats("w", {2}, {1, 2})));
+  refusal("");
+  read.inputs();
+  EXPECT_THAT(bp_last_error(), HasSubstr("it is empty"));
+}
+
+TEST(Reader, AlignsTheCornersOfAResizeAsTheModelsProducerDoes) {
+  const Bytes graph = input("x", {5}) + weight(floats("scale", {1}, {0.5})) + output("y") +
+                      step("Resize", {"x", "", "scale"}, {"y"},
+                           attribute_text("mode", "linear") +
+                               attribute_text("coordinate_transformation_mode", "align_corners"));
+  const Floats ramp{0, 3, 6, 9, 12};
+  EXPECT_FLOAT_EQ(run_once(parse(model(graph)), {5}, ramp)[1], 8);
+  EXPECT_FLOAT_EQ(run_once(parse(model(graph, 18, field(2, "pytorch"))), {5}, ramp)[1], 12);
+}
+
 TEST(Reader, TakesElementsAsRawBytesOrAsListedNumbers) {
   const Bytes packed = tensor_head("w", f32, {2}) + field(4, raw(Floats{10, 20}));
   EXPECT_THAT(run_once(parse(sum_model(packed)), {2}, {1, 2}), ElementsAre(11, 22));

@@ -239,7 +239,7 @@ TEST_P(Sessions, GiveTheSameResultsWhicheverOperatorsFallBack) {
   }
 }
 
-TEST_P(Sessions, StayLostUnlessTheyWereAskedToRecover) {
+TEST_P(Sessions, RecoverFromALostDeviceOnlyIfAskedTo) {
   const Session plain(device, wide_model());
   const Session recovering(device, wide_model(), {.recover = true});
   ASSERT_TRUE(gives_right_results(recovering));
@@ -340,6 +340,15 @@ TEST_P(Sessions, OutliveTheirModelAndDeviceAsCallsAndResultsOutliveThem) {
   runtime.shutdown();
   EXPECT_THAT(failure_of([&] { call.explain(); }), HasSubstr("BP_SHUT_DOWN"));
   EXPECT_EQ(values_of(results[1])[0], -2);
+}
+
+TEST(Session, NamesTheDeclinedNodesWhenThereIsNoCpuToFallBackTo) {
+  const ScopedVariable declined = declining({BP_OP_RELU});
+  const Runtime runtime(
+      {.plugin_paths = {build_path("tests/picky")}, .skip_trials = true, .load_in_place = true});
+  const Session session(runtime.open("picky_host"), wide_model());
+  EXPECT_THAT(failure_of([&] { gives_right_results(session); }),
+              HasSubstr("BP_UNSUPPORTED: no device can run 1 of the model's steps: relu"));
 }
 
 TEST(Session, GoesOnInAForkedChild) {

@@ -148,19 +148,21 @@ class Resampler {
     const auto last = static_cast<double>(axis.source - 1);
     const double centred = axis.unscaled(position + 0.5) - 0.5;
     const bool is_single = axis.target == 1;
+    // ONNX's own tests align the corners of the unrounded length, and PyTorch those of the result.
+    const double steps =
+        (site_.node().is_from_pytorch ? static_cast<double>(axis.target) : axis.length()) - 1;
     switch (mapping_) {
       case Mapping::half_pixel: return centred;
       case Mapping::symmetric:
         return centred + (last + 1) / 2 * (1 - static_cast<double>(axis.target) / axis.length());
       case Mapping::pytorch: return is_single ? 0 : centred;
-      case Mapping::corners: return is_single ? 0 : position * last / (axis.length() - 1);
+      case Mapping::corners: return is_single ? 0 : position * last / steps;
       case Mapping::asymmetric: return axis.unscaled(position);
       case Mapping::tf_nearest: return axis.unscaled(position + 0.5);
       case Mapping::crop: break;
     }
     const double width = (axis.crop_end - axis.crop_start) * last;
-    return axis.crop_start * last +
-           (is_single ? width / 2 : position * width / (axis.length() - 1));
+    return axis.crop_start * last + (is_single ? width / 2 : position * width / steps);
   }
 
   static std::int64_t inside(const Axis& axis, double position) {

@@ -17,7 +17,8 @@ backplane_add_test(runtime_test LABELS lifetime
           process_test.cpp queue_test.cpp shutdown_test.cpp
   LIBRARIES Backplane::core fake_vendor
   NEEDS backplane_cpu_generic backplane_slow backplane_helper cycling_host exit_host)
-backplane_add_test(allocation_test LABELS lifetime SOURCES allocation_test.cpp
+backplane_add_test(allocation_test LABELS lifetime
+  SOURCES allocation_test.cpp ../../support/failing_new.cpp
   LIBRARIES Backplane::core fake_vendor NEEDS backplane_cpu_generic backplane_slow)
 backplane_add_test(thread_pool_test LABELS lifetime SOURCES thread_pool_test.cpp
   LIBRARIES backplane_core)

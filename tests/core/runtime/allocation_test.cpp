@@ -1,40 +1,7 @@
-// This program replaces operator new, for the core and the plugins too.
 #include <cstdlib>
-#include <new>
 
 #include "rig.hpp"
-
-namespace {
-
-thread_local long until_failure = 0;
-thread_local long allocations = 0;
-std::atomic<long> live{0};
-
-void* allocate(std::size_t bytes, std::size_t alignment) {
-  ++allocations;
-  void* memory = nullptr;
-  if (--until_failure == 0 || posix_memalign(&memory, alignment, bytes) != 0) {
-    throw std::bad_alloc();
-  }
-  ++live;
-  return memory;
-}
-
-void give_back(void* memory) {
-  if (memory != nullptr) --live;
-  std::free(memory);
-}
-
-}  // namespace
-
-void* operator new(std::size_t bytes) { return allocate(bytes, alignof(std::max_align_t)); }
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  return allocate(bytes, std::max(static_cast<std::size_t>(alignment), sizeof(void*)));
-}
-void operator delete(void* memory) noexcept { give_back(memory); }
-void operator delete(void* memory, std::size_t) noexcept { give_back(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { give_back(memory); }
-void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { give_back(memory); }
+#include "support/failing_new.hpp"
 
 namespace backplane::testing {
 namespace {

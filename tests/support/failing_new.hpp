@@ -1,0 +1,13 @@
+// A program with failing_new.cpp replaces operator new, for the libraries and the plugins too.
+#pragma once
+
+#include <atomic>
+
+namespace backplane::testing {
+
+/// Counts down with each of this thread's allocations, and the one that makes it 0 fails.
+inline thread_local long until_failure = 0;
+inline thread_local long allocations = 0;
+inline std::atomic<long> live{0};
+
+}  // namespace backplane::testing
