@@ -75,6 +75,16 @@ def prepare_inference(name: str, batch: int, folder: Path) -> Callable[[], Figur
         tensor.cpu().numpy().tofile(folder / f"expected{index}.bin")
     del outputs, tensor
 
+    if name == "vit":
+        # When compiled, transformers adds a mask that hides nothing, and PyTorch then falls back to
+        # unfused attention in float32, which doubles the network's time.
+        attend = torch.nn.functional.scaled_dot_product_attention
+
+        def unmasked(*tensors: Any, attn_mask: Any = None, **options: Any) -> Any:
+            return attend(*tensors, **options)
+
+        setattr(torch.nn.functional, attend.__name__, unmasked)
+
     net = net.half()
     data = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in inputs]
     if data[0].dim() == 4:

@@ -21,7 +21,9 @@ struct Heads {
     std::copy(tensor.strides.begin(), tensor.strides.end(), strides);
   }
 
-  __device__ int start(int batch, int head) const { return batch * strides[0] + head * strides[1]; }
+  [[maybe_unused]] __device__ int start(int batch, int head) const {
+    return batch * strides[0] + head * strides[1];
+  }
 };
 
 struct Job {
@@ -153,6 +155,12 @@ class Queries {
                  first_key * step;
         };
         const decltype(line(0)) lines[2] = {line(0), line(1)};
+        // A mask of padding is one dense line for all queries, and needs half the loads.
+        if (job_.mask.strides[2] == 0 && step == 1 && last_key >= 8 * Tiles - 1) {
+          return each(scores, [&](float& score, int, int key) {
+            score = fma(score, job_.scale, static_cast<float>(lines[0][key]));
+          });
+        }
         each(scores, [&](float& score, int row, int key) {
           score = fma(score, job_.scale, static_cast<float>(lines[row][min(key, last_key) * step]));
         });
@@ -202,7 +210,9 @@ class Queries {
 #endif
 
 template <class Half, int Size>
-__global__ void __launch_bounds__(most_warps* warp_threads, Size <= 64 ? 2 : 1)
+__global__ void __launch_bounds__(most_warps* warp_threads, Size == 32   ? 3
+                                                            : Size == 64 ? 2
+                                                                         : 1)
     attention_kernel(const __grid_constant__ Job job) {
 #if __CUDA_ARCH__ >= 800
   constexpr int pitch = line_pitch(Size);

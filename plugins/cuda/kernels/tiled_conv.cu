@@ -11,7 +11,7 @@ namespace {
 constexpr int group_threads = 128;
 constexpr int tile_depth = 64;
 constexpr int line_bytes = tile_depth * 2;
-constexpr int pack_size = 8;
+[[maybe_unused]] constexpr int pack_size = 8;
 
 /// Few enough that a block of the next kernel fits beside one of this.
 __host__ __device__ constexpr int stages_for(int rows, int columns, int groups) {

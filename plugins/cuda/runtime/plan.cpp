@@ -51,6 +51,11 @@ void Plan::bind(const bp_plugin_binding* inputs, const bp_plugin_binding* output
     }
   }
   addresses_.back() = bytes == 0 ? nullptr : queue_.scratch(bytes);
+  // Graphs take memory, and those made for earlier scratch memory will not be met again.
+  if (std::exchange(scratch_generation_, queue_.scratch_generation()) !=
+      queue_.scratch_generation()) {
+    recordings_.clear();
+  }
   for (std::size_t i = 0; i < edges_.size(); ++i) {
     addresses_[i] =
         edges_[i].staged_at ? addresses_.back() + *edges_[i].staged_at : edges_[i].bound;

@@ -49,6 +49,7 @@ class Plan final : public kit::Plan {
   Addresses addresses_;
   std::vector<Recording> recordings_;  ///< The latest first.
   std::size_t strangers_ = 0;          ///< Runs in a row whose addresses were new.
+  std::uint64_t scratch_generation_ = 0;
   std::vector<Tensor> operands_;
 };
 

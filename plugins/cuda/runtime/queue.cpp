@@ -72,6 +72,7 @@ std::byte* Queue::scratch(std::uint64_t bytes) {
     if (scratch_.address() != nullptr) synchronize(stream_);
     scratch_ = {};
     scratch_ = device_.memory().allocate(Memory::Use::scratch, bytes);
+    ++scratch_generation_;
   }
   return scratch_.address();
 }

@@ -29,6 +29,8 @@ class Queue final : public kit::Queue {
   Lane capture_lane() { return lane_on(capture_stream_.get()); }
   /// The memory that all the queue's plans share. It moves when it grows.
   std::byte* scratch(std::uint64_t bytes);
+  /// How often it has been allocated.
+  std::uint64_t scratch_generation() const { return scratch_generation_; }
 
   /// Gives a ticket for what `work` queues. If that fails halfway, there is no ticket to keep the
   /// memory alive, so the half is waited for.
@@ -57,6 +59,7 @@ class Queue final : public kit::Queue {
   Libraries libraries_;
   Timeline timeline_;
   Memory::Block scratch_;
+  std::uint64_t scratch_generation_ = 0;
 };
 
 }  // namespace backplane::cuda

@@ -258,13 +258,13 @@ TEST_F(CudaFusion, AttentionIsRightForAnyLengthsHeadSizeAndMask) {
                        Case{197, 197, 64, false, false}, Case{130, 130, 40, true, false},
                        Case{70, 150, 128, true, true}, Case{150, 70, 32, true, false},
                        Case{64, 128, 96, false, true}, Case{33, 17, 20, true, true},
-                       Case{20, 90, 256, false, true}}) {
+                       Case{20, 90, 256, false, true}, Case{128, 144, 32, false, true}}) {
     SCOPED_TRACE(concat(c.queries, " queries, ", c.keys, " keys, size ", c.size));
     check([&](Net& net) {
       std::vector<Value> operands{net.data({2, 3, c.queries, c.size}),
                                   net.data({2, 3, c.keys, c.size}),
                                   net.data({2, 3, c.keys, c.size})};
-      if (c.masked) operands.push_back(net.data({2, 1, c.queries, c.keys}, 2));
+      if (c.masked) operands.push_back(net.data({2, 1, c.size == 32 ? 1 : c.queries, c.keys}, 2));
       net.output(node(BP_OP_ATTENTION, operands, {{BP_ATTR_CAUSAL, c.causal}}));
     });
   }
