@@ -24,3 +24,39 @@ if [[ ! -d $libraries ]]; then
   ln -sfr "$zlib" "$download/root/usr/lib/aarch64-linux-gnu/libz.so"
   mv "$download/root" "$libraries"
 fi
+
+tests=(graph_test runtime_test thread_pool_test cpu_test run_tests train_test)
+cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$libraries/usr" -DCMAKE_BUILD_TYPE=Unoptimized -DBACKPLANE_WERROR=ON \
+  -DBACKPLANE_CUDA=OFF -DBACKPLANE_BUILD_EXAMPLES=OFF
+cmake --build "$build" --parallel "$(nproc)" --target backplane_audit backplane_cli "${tests[@]}"
+
+# An emulated program cannot start another, so in a copy of the tree each program becomes a script
+# that starts the emulator.
+tree=$build/emulated
+rm -rf "$tree"
+mkdir -p "$tree"
+cp -a "$build"/{bin,lib,tests} "$tree"
+while read -r program; do
+  mv "$program" "$program.aarch64"
+  printf '#!/bin/bash\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=%q %q "$@"\n' \
+    "$libraries/lib/aarch64-linux-gnu" "$program.aarch64" >"$program"
+  chmod +x "$program"
+done < <(find "$tree"/{bin,lib,tests} -maxdepth 1 -type f -executable ! -name '*.so*')
+
+export BACKPLANE_SKIP_TRIALS=1
+
+echo "== aarch64: this machine's plugins are refused by name"
+"$tree/bin/backplane" doctor --json --plugins "$PWD/build/lib/backplane" \
+  --plugins "$tree/lib/backplane" | python3 -c '
+import json, sys
+report = json.load(sys.stdin)
+foreign = [plugin for plugin in report["plugins"] if "/emulated/" not in plugin["file"]]
+assert report["selected"] == "cpu_generic:0" and foreign, report
+for plugin in foreign:
+    reason = plugin["reasons"][0]
+    assert reason["code"] == "wrong_architecture" and "x86" in reason["found"], plugin
+    print(plugin["name"], "requires", reason["required"], "and found", reason["found"])'
+
+echo "== aarch64: the tests"
+printf '%s\n' "${tests[@]}" | xargs -P "$(nproc)" -I{} "$tree/tests/{}" --gtest_brief=1

@@ -117,18 +117,22 @@ git -C "$root" ls-files -z --cached --others --exclude-standard |
 git -C repository init -q -b main
 git -C repository add -A
 git -C repository -c user.name=ci -c user.email=ci@example.com commit -qm "A snapshot"
+configure fetched -DREPOSITORY="file://$work/repository" -DBACKPLANE_CUDA=OFF
+clone=$work/fetched/_deps/backplane-src
+
+# With the place and the flags of the checkout's own build, ccache already holds most objects.
 export CCACHE_BASEDIR=$work
+mapfile -t as_built < <(cmake -LA -N "$root/build" |
+  sed -nE 's/^((CMAKE_BUILD_TYPE|BACKPLANE_WERROR):.*)/-D\1/p')
 from_source() {
-  configure embedded "$1" -DBACKPLANE_CUDA=OFF -DCMAKE_BUILD_TYPE=Unoptimized \
+  configure "$clone/build" "$@" "${as_built[@]}" -DBACKPLANE_CUDA=OFF \
     -DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
-  [[ ! -e embedded/_deps/backplane-build/tests ]] || fail "Backplane's tests joined the project"
-  quietly cmake --build embedded --target cpp_host --parallel "$(nproc)"
-  prints cpu_generic:0 embedded/cpp_host cpu
-  try_bundle embedded
+  [[ ! -e $clone/build/_deps/backplane-build/tests ]] || fail "Backplane's tests joined the project"
+  quietly cmake --build "$clone/build" --target cpp_host --parallel "$(nproc)"
+  prints cpu_generic:0 "$clone/build/cpp_host" cpu
+  try_bundle "$clone/build"
 }
-from_source -DREPOSITORY="file://$work/repository"
-# In FetchContent's place, so that nothing is compiled again.
-git clone -q repository embedded/_deps/backplane-src
-from_source -DSUBDIRECTORY="$work/embedded/_deps/backplane-src"
+from_source -DREPOSITORY="file://$work/repository" -DFETCHCONTENT_SOURCE_DIR_BACKPLANE="$clone"
+from_source -DSUBDIRECTORY="$clone"
 
 step passed
