@@ -132,10 +132,11 @@ bool soak(bool sweep, const std::string& request, const std::string& path, long 
 
   const bool passed = error <= (sweep ? 1e-2 : 1e-4) && host_after <= 1.01 * host_before &&
                       device_after <= 1.01 * device_before;
-  std::printf("%s: %ld calls for each batch size; worst error %.1e; host %.2f to %.2f MiB; device "
-              "%.2f to %.2f MiB: %s\n",
-              device.id().c_str(), calls, error, host_before, host_after, device_before,
-              device_after, passed ? "passed" : "FAILED");
+  std::printf(
+      "%s: %ld calls for each batch size; worst error %.1e; host %.2f to %.2f MiB; device "
+      "%.2f to %.2f MiB: %s\n",
+      device.id().c_str(), calls, error, host_before, host_after, device_before, device_after,
+      passed ? "passed" : "FAILED");
   return passed;
 }
 

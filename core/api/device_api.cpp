@@ -1,6 +1,6 @@
 #include <backplane/host/boundary.hpp>
-#include <cstdlib>
 
+#include "platform/system.hpp"
 #include "runtime/handles.hpp"
 #include "runtime/process_hooks.hpp"
 #include "runtime/queue.hpp"
@@ -10,15 +10,7 @@ using namespace backplane::core;
 
 namespace {
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::string request_or_default(const char* request) {
-  const std::string text = request != nullptr ? request : environment("BACKPLANE_DEVICE");
-  return text.empty() ? "auto" : text;
-}
+std::string_view or_empty(const char* request) { return request != nullptr ? request : ""; }
 
 std::string default_cache_directory() {
   const std::string cache = environment("XDG_CACHE_HOME");
@@ -52,7 +44,7 @@ bp_status bp_device_list(bp_runtime runtime, const char* request, bp_device_info
     required(count, "count") = 0;
     required_array(devices, capacity, "devices");
     const auto owner = enter<Runtime>(runtime);
-    const std::vector<UsableDevice> found = owner->loader().list(request_or_default(request));
+    const std::vector<UsableDevice> found = owner->loader().list(or_empty(request));
     for (std::size_t i = 0; i < std::min<std::size_t>(found.size(), capacity); ++i) {
       write_sized(describe(found[i], owner->services()),
                   reinterpret_cast<char*>(devices) + i * stride, stride);
@@ -65,7 +57,7 @@ bp_status bp_device_open(bp_runtime runtime, const char* request, const bp_devic
                          bp_device* device) {
   return guarded_create(device, [&] {
     const auto owner = enter<Runtime>(runtime);
-    return publish(owner->open(request_or_default(request), read_settings(options)));
+    return publish(owner->open(or_empty(request), read_settings(options)));
   });
 }
 

@@ -3,11 +3,11 @@
 #include <backplane/abi/error.hpp>
 #include <charconv>
 #include <cstdio>
-#include <cstdlib>
 #include <thread>
 
 #include "platform/cores.hpp"
 #include "platform/fork_generation.hpp"
+#include "platform/system.hpp"
 #include "runtime/gate.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -17,16 +17,11 @@ namespace {
 constexpr std::uint32_t most_threads = 1024;
 constexpr const char* level_names[] = {"", "error", "warning", "info", "debug"};
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::uint32_t choose_threads(std::uint32_t asked, std::uint32_t cores) {
-  const std::string_view text = environment("BACKPLANE_THREADS");
+  const std::string text = environment("BACKPLANE_THREADS");
   if (asked == 0 && !text.empty()) {
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), asked);
-    if (error != std::errc() || end != text.end()) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), asked);
+    if (error != std::errc() || *end != '\0') {
       fail(BP_INVALID_ARGUMENT, "BACKPLANE_THREADS is '", text, "'; set it to a number");
     }
   }
@@ -38,7 +33,7 @@ std::uint32_t choose_threads(std::uint32_t asked, std::uint32_t cores) {
 
 bp_log_level choose_level(const Services::Options& options) {
   if (options.log != nullptr && options.log_level != 0) return options.log_level;
-  const std::string_view text = environment("BACKPLANE_LOG");
+  const std::string text = environment("BACKPLANE_LOG");
   if (text.empty()) return options.log != nullptr ? BP_LOG_WARNING : 0;
   for (bp_log_level level = BP_LOG_ERROR; level <= BP_LOG_DEBUG; ++level) {
     if (text == level_names[level]) return level;

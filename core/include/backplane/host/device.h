@@ -1,7 +1,7 @@
 /* Devices and their queues.
  *
  * A request is "auto", a family ("cpu", "cuda") or a plugin's name, with an optional ":index". NULL
- * means BACKPLANE_DEVICE, else "auto". Only "auto" may move on to another family. */
+ * or "" means BACKPLANE_DEVICE, else "auto". Only "auto" may move on to another family. */
 #ifndef BACKPLANE_HOST_DEVICE_H
 #define BACKPLANE_HOST_DEVICE_H
 
