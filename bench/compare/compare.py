@@ -82,7 +82,7 @@ class Comparison:
         """Exports the model if it is missing. A batch repeats the export's single sample."""
         folder = self.options.models
         if not (folder / f"{name}.onnx").exists():
-            export = [sys.executable, ROOT / "tests/models/export.py", folder, name]
+            export = [sys.executable, str(ROOT / "tests/models/export.py"), str(folder), name]
             subprocess.run([*export, "--seeded", "--exporter", "dynamo"], check=True)
         inputs = []
         for sample in sorted(folder.glob(f"{name}.b1.input*.npy")):

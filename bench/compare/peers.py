@@ -89,7 +89,7 @@ def pytorch_training(threads: int) -> Call:
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.nll_loss(net(pictures), labels).backward()  # type: ignore[no-untyped-call]
+        torch.nn.functional.nll_loss(net(pictures), labels).backward()
         optimizer.step()
 
     return step
