@@ -34,7 +34,11 @@ inline void store_first(float* target, Vec value, int count) {
 // which would make them a requirement of the whole plugin.
 #define BP_VECTOR_HAS_PAIRS
 
-inline bool cpu_has_pairs() { return __builtin_cpu_supports("avx512bf16"); }
+/// A Xeon multiplies pairs at about half its speed in float32, so it gains only where the time goes
+/// into reading the weights.
+inline bool gains_by_pairs(bool has_few_rows) {
+  return __builtin_cpu_supports("avx512bf16") && (has_few_rows || __builtin_cpu_is("amd"));
+}
 inline void accumulate_pairs(Vec& sum, Vec a, Vec b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 }

@@ -102,9 +102,9 @@ inline constexpr Index deepest_far = 128;
 /// For one column, with `a_step` and `b_step` both 1. Nothing is read past the end of `b`.
 void multiply_by_column(const Block& block);
 
-/// Multiplies in bfloat16 and sums in float32; null if the CPU cannot. `a_step` is 1, and `b` holds
-/// rows 2 k and 2 k + 1 as a pair of bfloat16 in the place of the float of row k.
-Multiply find_multiply_pairs();
+/// Multiplies in bfloat16 and sums in float32; null if that is no faster for so many rows on this
+/// CPU. `a_step` is 1, and `b` holds rows 2 k and 2 k + 1 as a pair in the place of row k's float.
+Multiply find_multiply_pairs(Index rows);
 inline constexpr Index deepest_pairs = 1024;
 
 // Convolutions that are not one product.

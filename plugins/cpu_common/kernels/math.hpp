@@ -70,7 +70,7 @@ BP_INLINE inline Vec log(Vec x) {
       exponent, splat(0.693147181F),
       ratio * polynomial(ratio * ratio, 0.298721531F, 0.39977527F, 0.666667765F, 2.0F));
   const Vec special = x == 0.0F ? splat(-infinity) : (x < 0.0F ? splat(not_a_number) : x);
-  return (x > 0.0F) & (x < infinity) ? result : special;
+  return ((x > 0.0F) & (x < infinity)) ? result : special;
 }
 
 BP_INLINE inline Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(-x)); }

@@ -294,9 +294,9 @@ void multiply_by_column(const Block& block) {
            {block.c_rows, static_cast<std::size_t>(block.rows)}, 1);
 }
 
-Multiply find_multiply_pairs() {
+Multiply find_multiply_pairs([[maybe_unused]] Index rows) {
 #if defined(BP_VECTOR_HAS_PAIRS)
-  if (cpu_has_pairs()) return multiply_pairs;
+  if (gains_by_pairs(rows <= 2)) return multiply_pairs;
 #endif
   return nullptr;
 }

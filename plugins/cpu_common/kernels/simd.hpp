@@ -9,7 +9,7 @@
 //
 // One that defines BP_VECTOR_HAS_PAIRS can also multiply bfloat16, two to a lane:
 //
-//   cpu_has_pairs         whether this CPU can
+//   gains_by_pairs        whether this CPU can, and is the faster for it
 //   accumulate_pairs      sum += both products
 //   store_narrowed        writes a vector as `lanes` bfloat16
 #pragma once

@@ -31,7 +31,7 @@ RightSide packed_right_side(Schedule& schedule, const Product& product) {
   const bool is_contiguous = product.a_depth.run_stride() == 1;
   const bool may_narrow = schedule.precision() == BP_PRECISION_BF16 && is_contiguous &&
                           product.b.element == BP_F32 && schedule.is_constant(product.b);
-  const Multiply narrow = may_narrow ? find_multiply_pairs() : nullptr;
+  const Multiply narrow = may_narrow ? find_multiply_pairs(product.a_rows.count()) : nullptr;
   Packing packing{.element_size = product.b.element_size(),
                   .offset = product.b.offset,
                   .batch = {},
@@ -89,11 +89,13 @@ struct Blocking {
   Index columns;
 };
 
-/// The elements of `b` in a block: a quarter of the second-level cache, which also holds the next
-/// block and what streams through.
-Index block_elements() {
-  static const Index cache = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
-  return cache / 4 / Index{sizeof(float)};
+/// The elements of `b` in a block. If the block's part of `a` stays in the second-level cache, few
+/// will do, and the first block, which nothing fetches ahead, is soon there. Else `a` is read anew
+/// for each block, which takes a quarter of that cache.
+Index block_elements(Index elements_of_a) {
+  static const Index cache =
+      std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21) / Index{sizeof(float)};
+  return elements_of_a <= cache / 2 ? 32768 : cache / 4;
 }
 
 Index even_part(Index count, Index most, Index multiple) {
@@ -105,9 +107,10 @@ Blocking choose_blocking(const Product& product, const RightSide& b, Index threa
   const Index depth = product.a_depth.count(), columns = product.columns;
   Blocking size{};
   size.depth = even_part(depth, b.deepest, 4);
-  const Index panels = block_elements() * b.rows_per_step / size.depth / panel_width;
-  size.columns = even_part(columns, std::max<Index>(panels, 1) * panel_width, panel_width);
   size.rows = even_part(rows, tallest_block, tile_rows);
+  const Index panels =
+      block_elements(size.rows * size.depth) * b.rows_per_step / size.depth / panel_width;
+  size.columns = even_part(columns, std::max<Index>(panels, 1) * panel_width, panel_width);
   // While each thread has rows enough to repay reading all of `b`, it keeps to the same ones from
   // step to step, and finds them in its own cache.
   if (batch == 1 && rows >= 32 * threads) {

@@ -41,11 +41,11 @@ T times(T a, T b) {
 /// These two give NaN if either side is NaN.
 template <class T>
 T larger(T a, T b) {
-  return (b > a) | (b != b) ? b : a;
+  return ((b > a) | (b != b)) ? b : a;
 }
 template <class T>
 T smaller(T a, T b) {
-  return (b < a) | (b != b) ? b : a;
+  return ((b < a) | (b != b)) ? b : a;
 }
 
 }  // namespace backplane::cpu

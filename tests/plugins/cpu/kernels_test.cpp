@@ -190,12 +190,16 @@ TEST_P(CpuTest, Bfloat16ProductsRoundTheirFactorsAndNothingElse) {
   EXPECT_TRUE(run(BP_PRECISION_BF16, 0) == exact);
   EXPECT_FALSE(run(BP_PRECISION_F32, 0x1p-12) == exact);
 
-  const std::string_view plugin = GetParam();
-  bool has_bfloat16 = plugin == "cpu_wide";
+  bool narrows_one_row = GetParam() == std::string_view("cpu_wide"), narrows_all = narrows_one_row;
 #if defined(__x86_64__)
-  if (plugin == "cpu_avx512") has_bfloat16 = __builtin_cpu_supports("avx512bf16");
+  if (GetParam() == std::string_view("cpu_avx512") && __builtin_cpu_supports("avx512bf16")) {
+    narrows_one_row = true;
+    narrows_all = __builtin_cpu_is("amd");
+  }
 #endif
-  EXPECT_EQ(run(BP_PRECISION_BF16, 0x1p-12) == exact, has_bfloat16);
+  const std::vector<Numbers> nudged = run(BP_PRECISION_BF16, 0x1p-12);
+  EXPECT_EQ(nudged[1] == exact[1], narrows_one_row);
+  EXPECT_EQ(nudged == exact, narrows_all);
 }
 
 TEST_P(CpuTest, AttentionMatchesItsParts) {

@@ -39,7 +39,7 @@ BP_CALLED void store_first(float* target, Vec value, int count) {
   std::memcpy(target, &value, count * sizeof(float));
 }
 
-inline bool cpu_has_pairs() { return true; }
+inline bool gains_by_pairs(bool /*has_few_rows*/) { return true; }
 BP_CALLED void accumulate_pairs(Vec& sum, Vec a, Vec b) {
   using Words = std::uint32_t __attribute__((vector_size(64)));
   const auto first = [](Vec x) { return reinterpret_cast<Vec>(reinterpret_cast<Words>(x) << 16); };
