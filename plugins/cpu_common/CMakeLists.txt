@@ -54,8 +54,7 @@ function(backplane_add_cpu_plugin name)
   target_compile_options(backplane_${name} PRIVATE
     -ffp-contract=fast -fno-math-errno -fno-trapping-math)
   if(NOT BACKPLANE_SANITIZE)
-    target_compile_options(backplane_${name} PRIVATE
-      -O2 -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+    target_compile_options(backplane_${name} PRIVATE -O2 -ftree-vectorize)
   endif()
   target_compile_options(backplane_${name} PRIVATE ${arg_OPTIONS})
 endfunction()

@@ -14,10 +14,10 @@ backplane=$build/bin/backplane
 "$build/tests/cpu_test" --gtest_brief=1 --gtest_filter='*cpu_avx512'
 
 [[ -n ${BACKPLANE_MODELS:-} ]] || exit 0
-for model in resnet50 board; do
+for model in resnet50 board mobilenet_v3; do
   for setting in "1 f32" "4 f32" "$(nproc) f32" "1 bf16"; do
     read -r threads precision <<<"$setting"
     "$backplane" bench "$BACKPLANE_MODELS/$model.onnx" --device cpu_avx512 \
-      --input "$BACKPLANE_MODELS/$model.b1.input0.npy" --threads "$threads" --precision "$precision"
+      --seconds 0.5 --threads "$threads" --precision "$precision"
   done
 done
