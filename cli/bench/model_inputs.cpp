@@ -30,8 +30,8 @@ Shape parse_shape(const std::string& word, std::string_view text) {
 /// Words without a name take the open ports that are left, in order.
 std::map<std::string, Shape> assign_shapes(const std::vector<Port>& open,
                                            std::vector<std::string> words) {
-  std::ranges::stable_partition(words,
-                                [](const auto& word) { return word.find('=') != word.npos; });
+  std::stable_partition(words.begin(), words.end(),
+                        [](const auto& word) { return word.find('=') != word.npos; });
   std::map<std::string, Shape> shapes;
   for (const std::string& word : words) {
     const std::size_t equals = word.rfind('=');
