@@ -43,12 +43,14 @@ if(headers MATCHES "Library r(un)?path:  ([^;]*) ")
     list(APPEND faults "looks for libraries in the working directory")
   endif()
 endif()
-# The C runtime has one entry of its own.
-if(headers MATCHES "FINI_ARRAYSZ\\) +([0-9]+)" AND CMAKE_MATCH_1 GREATER 8)
+
+# Our objects are read, and not the library: the C runtime and NVIDIA's static runtime each bring a
+# destructor function of their own.
+file(READ ${OBJECT_LIST} objects)
+lines_of(sections ${READELF} --wide --section-headers ${objects})
+if(sections MATCHES " FINI_ARRAY ")
   list(APPEND faults "has a destructor function")
 endif()
-
-file(READ ${OBJECT_LIST} objects)
 lines_of(references ${NM} --undefined-only --print-file-name ${objects})
 list(FILTER references INCLUDE REGEX " (__dso_handle|__cxa_thread_atexit|atexit)$")
 foreach(line IN LISTS references)
