@@ -123,7 +123,8 @@ bool soak(bool sweep, const std::string& request, const std::string& path, long 
     }
     return collector.finish();
   };
-  pass(std::max(calls / 20, 3L));
+  // Scratch memory grows throughout the first pass, so a GPU records its graphs anew in the second.
+  for (int warm_up = 0; warm_up < 2; ++warm_up) pass(std::max(calls / 40, 3L));
   const double host_before = host_mib();
   const double device_before = device_mib(device);
   const double error = pass(calls);

@@ -21,9 +21,9 @@ struct Heads {
     std::copy(tensor.strides.begin(), tensor.strides.end(), strides);
   }
 
-  [[maybe_unused]] __device__ int start(int batch, int head) const {
-    return batch * strides[0] + head * strides[1];
-  }
+#if __CUDA_ARCH__ >= 800
+  __device__ int start(int batch, int head) const { return batch * strides[0] + head * strides[1]; }
+#endif
 };
 
 struct Job {

@@ -104,12 +104,12 @@ std::int64_t row_alignment(const Lowering& lowering, bp_element element) {
   return element == BP_F32 && lowering.graph.precision() != BP_PRECISION_F32 ? 4 : 1;
 }
 
-void emit_product(Lowering& lowering, Product kind, const View& a, const View& b,
+void emit_product(Lowering& lowering, const Product& kind, const View& a, const View& b,
                   const Epilogue& epilogue, const View& y) {
   const View bias = epilogue.bias ? lowering.arranged(epilogue.bias, y.element) : View{};
   const View residual =
       epilogue.residual ? View{y, epilogue.residual.storage, epilogue.residual.offset} : View{};
-  Product plain = std::move(kind);
+  Product plain = kind;
   plain.a = a;
   plain.b = b;
   plain.y = y;

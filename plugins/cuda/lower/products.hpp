@@ -26,7 +26,7 @@ void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y);
 std::int64_t row_alignment(const Lowering& lowering, bp_element element);
 
 /// `kind` has the operator, window and groups. The views are as a Product wants them.
-void emit_product(Lowering& lowering, Product kind, const View& a, const View& b,
+void emit_product(Lowering& lowering, const Product& kind, const View& a, const View& b,
                   const Epilogue& epilogue, const View& y);
 
 /// See kernels::fold_blocks.
