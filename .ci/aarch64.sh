@@ -25,8 +25,8 @@ if [[ ! -d $libraries ]]; then
   mv "$download/root" "$libraries"
 fi
 
-tests=(graph_test runtime_test thread_pool_test cpu_test run_tests train_test)
-cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --log-level=WARNING \
+tests=(train_test cpu_test runtime_test session_test run_tests graph_test thread_pool_test)
+cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --no-warn-unused-cli \
   -DCMAKE_PREFIX_PATH="$libraries/usr" -DCMAKE_BUILD_TYPE=Unoptimized -DBACKPLANE_WERROR=ON \
   -DBACKPLANE_CUDA=OFF -DBACKPLANE_BUILD_EXAMPLES=OFF
 cmake --build "$build" --parallel "$(nproc)" --target backplane_audit backplane_cli "${tests[@]}"
@@ -59,4 +59,6 @@ for plugin in foreign:
     print(plugin["name"], "requires", reason["required"], "and found", reason["found"])'
 
 echo "== aarch64: the tests"
-printf '%s\n' "${tests[@]}" | xargs -P "$(nproc)" -I{} "$tree/tests/{}" --gtest_brief=1
+# qemu 7.2 itself aborts when a forked child starts a thread, and a thousand loads take it minutes.
+export GTEST_FILTER='-Fork.*:Cycles.*:*avx*:*cuda*'
+printf '%s\n' "${tests[@]}" | xargs -P "$(nproc)" -I{} env "$tree/tests/{}" --gtest_brief=1
