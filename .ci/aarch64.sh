@@ -59,6 +59,6 @@ for plugin in foreign:
     print(plugin["name"], "requires", reason["required"], "and found", reason["found"])'
 
 echo "== aarch64: the tests"
-# qemu 7.2 itself aborts when a forked child starts a thread, and a thousand loads take it minutes.
-export GTEST_FILTER='-Fork.*:Cycles.*:*avx*:*cuda*'
+# qemu 7.2 itself aborts when a forked child starts a thread, and the tests of thousands of rounds take it minutes.
+export GTEST_FILTER='-Fork.*:*Thousand*:*avx*:*cuda*'
 printf '%s\n' "${tests[@]}" | xargs -P "$(nproc)" -I{} env "$tree/tests/{}" --gtest_brief=1
