@@ -28,7 +28,6 @@ inline std::string plugin_name(const ::testing::TestParamInfo<std::string>& test
 
 }  // namespace backplane::testing
 
-#define BACKPLANE_ON_EACH_PLUGIN(suite)                                                      \
-  INSTANTIATE_TEST_SUITE_P(, suite,                                                          \
-                           ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cuda"), \
-                           plugin_name)
+#define BACKPLANE_ON_EACH_PLUGIN(suite) \
+  INSTANTIATE_TEST_SUITE_P(             \
+      , suite, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cuda"), plugin_name)

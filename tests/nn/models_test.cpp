@@ -57,7 +57,8 @@ class Models : public OnEachPlugin {
         const std::vector<cli::HostTensor> expected = read_tensors(prefix + ".output");
         if (batch > 1 && inputs.empty()) continue;
         std::vector<Argument> arguments;
-        for (const auto& input : inputs) arguments.emplace_back(input.type, input.bytes.data(), input.bytes.size());
+        for (const auto& input : inputs)
+          arguments.emplace_back(input.type, input.bytes.data(), input.bytes.size());
 
         const std::vector<Result> got = session.run(arguments);
         ASSERT_EQ(got.size(), expected.size());
@@ -67,7 +68,8 @@ class Models : public OnEachPlugin {
           EXPECT_LE(error, precision == BP_PRECISION_F32 ? 1e-4 : 1e-2) << "batch " << batch;
           worst = std::max(worst, error);
         }
-        const std::vector<Step> steps = session.prepare(device_.create_queue(), arguments).explain();
+        const std::vector<Step> steps =
+            session.prepare(device_.create_queue(), arguments).explain();
         EXPECT_EQ(std::ranges::count(steps, "attention", &Step::label), attentions);
         EXPECT_EQ(std::ranges::count(steps, "erf", &Step::label), 0);
       }

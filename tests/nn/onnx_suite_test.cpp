@@ -29,8 +29,8 @@ bool agree(T got, T expected) {
   } else if constexpr (std::is_floating_point_v<T>) {
     // The suite's own tolerances.
     if (std::isnan(expected)) return std::isnan(got);
-    return got == expected ||
-           (std::isfinite(expected) && std::abs(got - expected) <= 1e-7 + 1e-3 * std::abs(expected));
+    return got == expected || (std::isfinite(expected) &&
+                               std::abs(got - expected) <= 1e-7 + 1e-3 * std::abs(expected));
   } else {
     const auto wide = static_cast<float>(got);
     const auto wanted = static_cast<float>(expected);
@@ -92,7 +92,8 @@ class OnnxSuite : public OnEachPlugin {
     const Session session(device_, folder / "model.onnx");
     const std::vector<Result> inputs = read_tensors(folder / "test_data_set_0", "input");
     const std::vector<Result> expected = read_tensors(folder / "test_data_set_0", "output");
-    const std::vector<Result> got = session.run(std::vector<Argument>(inputs.begin(), inputs.end()));
+    const std::vector<Result> got =
+        session.run(std::vector<Argument>(inputs.begin(), inputs.end()));
     if (got.size() != expected.size()) return concat(got.size(), " outputs, not ", expected.size());
     for (std::size_t i = 0; i < got.size(); ++i) {
       const std::string wrong = difference(got[i], expected[i]);

@@ -37,7 +37,8 @@ Value lower_pow(const Site& site) {
   const Value exponent = site.input(1);
   bp_element common = base.element();
   if (exponent.element() != common) {
-    common = !is_float(common) && is_float(exponent.element()) ? bp_element{BP_F64} : widened(base).element();
+    common = !is_float(common) && is_float(exponent.element()) ? bp_element{BP_F64}
+                                                               : widened(base).element();
   }
   return cast(node(BP_OP_POW, {cast(base, common), cast(exponent, common)}), base.element());
 }
@@ -105,8 +106,9 @@ Value lower_dropout(const Site& site) {
   }
   const TensorType type = site.input().type();
   if (site.wants_output(1)) {
-    site.set_output(1,
-                    site.graph().fill({site.opset() < 10 ? type.element : bp_element{BP_BOOL}, type.shape}, 1));
+    site.set_output(
+        1,
+        site.graph().fill({site.opset() < 10 ? type.element : bp_element{BP_BOOL}, type.shape}, 1));
   }
   return site.input();
 }
