@@ -236,8 +236,12 @@ void encoder_layer(Net& net, std::int64_t batch, std::int64_t tokens) {
 }
 
 TEST_F(CudaFusion, AnEncoderLayerIsSixLaunches) {
-  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 1, 21); })), 6U);
-  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 48, 197); })), 6U);
+  int capability = 0;
+  ASSERT_EQ(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
+  // Before 8.0, attention is three.
+  const std::size_t launches = capability >= 8 ? 6 : 8;
+  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 1, 21); })), launches);
+  EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 48, 197); })), launches);
 }
 
 TEST_F(CudaFusion, LayersOfAwkwardWidthsOnOneInputShareAProduct) {
