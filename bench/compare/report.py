@@ -82,13 +82,19 @@ def products(rows: list[Row], ours: str) -> list[str]:
     return table("Square matrix products on one thread, in GFLOP/s:", columns, lines)
 
 
-def setting() -> str:
+def setting(rows: list[Row]) -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     blas = np.show_config("dicts")["Build Dependencies"]["blas"]
+    timed = {name for row in rows for name in row.figures}
+    packages = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "PyTorch": "torch"}
+    peers = [f"{name} {version(package)}" for name, package in packages.items() if name in timed]
+    if "PyTorch" in timed:
+        peers[-1] += " (eager, channels last)"
+    if "OpenBLAS" in timed:
+        peers.append(f"OpenBLAS {blas['version']}")
+    cpu = names[0] if names else platform.machine()
     return (
-        f"{names[0] if names else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
-        f"float32. ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}, "
-        f"PyTorch {version('torch')} (eager, channels last), OpenBLAS {blas['version']}.\n"
+        ", ".join([cpu, f"{len(os.sched_getaffinity(0))} cores", "float32", *peers]) + ".\n"
         "A ratio above 1 means that Backplane is ahead of the best peer in that row."
     )
 
@@ -99,7 +105,7 @@ def markdown(rows: list[Row], best: str) -> str:
         for kind in ("model", "matmul", "training", "start")
     )
     lines = [
-        setting(),
+        setting(rows),
         "",
         *race("Inference, in median milliseconds:", models, best, FULL_PEERS),
         *race("With every runtime held to AVX2:", models, "cpu_avx2", AVX2_PEERS),
