@@ -4,6 +4,7 @@
 
 #include "platform/system.hpp"
 #include "probe/wire.hpp"
+#include "runtime/services.hpp"
 
 namespace backplane::core {
 
@@ -16,8 +17,20 @@ std::string Helper::Silence::describe(std::string_view during) const {
 Message Helper::ask(const Message& question, int descriptor) {
   if (in_process()) return answer_probe(question).value();
   if (!process_) start();
+  const Deadline asked = Deadline::clock::now();
   process_->channel().send(question, descriptor);
-  return await(timeout_);
+  Message answer = await(timeout_);
+  if (services_.logs(BP_LOG_DEBUG)) {
+    const std::chrono::nanoseconds spent = Deadline::clock::now() - asked;
+    services_.log(BP_LOG_DEBUG, concat("the helper took ", spent.count() / 1'000'000, " ms for ",
+                                       join(question, " ")));
+  }
+  return answer;
+}
+
+std::unique_ptr<ChildProcess> Helper::send_away() {
+  if (process_) process_->let_go();
+  return std::move(process_);
 }
 
 void Helper::start() {
@@ -25,7 +38,7 @@ void Helper::start() {
   constexpr std::chrono::milliseconds time_to_start = std::chrono::seconds(10);
   std::string found;
   try {
-    process_.emplace(program_, trial_mode);
+    process_ = std::make_unique<ChildProcess>(program_, trial_mode);
     if (await(std::max(timeout_, time_to_start)) == Message{greeting}) return;
     found = program_ + ", which is another program";
   } catch (const Silence& silence) {

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <chrono>
-#include <optional>
+#include <memory>
 #include <string>
 
 #include "loader/reason.hpp"
 #include "platform/child_process.hpp"
 
 namespace backplane::core {
+
+class Services;
 
 /// The helper program's mode for probes and trials, and what it says first.
 inline constexpr const char* trial_mode = "trial";
@@ -28,8 +30,8 @@ class Helper {
   };
 
   /// Without a program, the probes run in this process, and there are no trials.
-  Helper(std::string program, std::chrono::milliseconds timeout)
-      : program_(std::move(program)), timeout_(timeout) {}
+  Helper(std::string program, std::chrono::milliseconds timeout, const Services& services)
+      : program_(std::move(program)), timeout_(timeout), services_(services) {}
 
   bool in_process() const { return program_.empty(); }
 
@@ -38,6 +40,8 @@ class Helper {
 
   /// Ends the process, with all that it has loaded.
   void dismiss() { process_.reset(); }
+  /// The same without the wait, which is left to the result's destructor.
+  std::unique_ptr<ChildProcess> send_away();
 
  private:
   void start();
@@ -45,7 +49,8 @@ class Helper {
 
   std::string program_;
   std::chrono::milliseconds timeout_;
-  std::optional<ChildProcess> process_;
+  const Services& services_;
+  std::unique_ptr<ChildProcess> process_;
 };
 
 }  // namespace backplane::core

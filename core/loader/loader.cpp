@@ -140,9 +140,13 @@ std::string Loader::open(std::string_view text, const Opener& opener, const Star
   Selection selection(*current, request);
   Scope scope = selection.scope();
   scope.elsewhere = starter != nullptr;
+  std::unique_ptr<ChildProcess> leaving;
+  scope.leaving = &leaving;
   const auto take = [&](Candidate& candidate, const Verdict& verdict, std::uint32_t index) {
     const LoadOrder order = current->order_for(candidate, verdict);
     const std::shared_ptr<Plugin> plugin = state_->start(*candidate.manifest, order, starter);
+    // Some devices serve one process at a time.
+    leaving.reset();
     opener(plugin, usable_device(candidate, verdict, index));
   };
   if (!selection.offer(scope, take)) throw Error(BP_NO_DEVICE, selection.failure());

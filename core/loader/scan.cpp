@@ -75,7 +75,7 @@ Scan::Scan(LoaderOptions options, std::shared_ptr<Services> services, Lister lis
 Helper Scan::make_helper(bool for_cuda, bool elsewhere) const {
   const auto usual = for_cuda ? default_cuda_timeout : default_timeout;
   return {options_.skip_trials && !elsewhere ? "" : options_.helper,
-          options_.trial_timeout > 0ms ? options_.trial_timeout : usual};
+          options_.trial_timeout > 0ms ? options_.trial_timeout : usual, *services_};
 }
 
 Driver Scan::driver(Helper& helper) {
@@ -204,6 +204,8 @@ void Scan::try_devices(Candidate& candidate, const Scope& scope, Helper& helper,
       continue;
     }
     trial.finish();
+    std::unique_ptr<ChildProcess> leaving = helper.send_away();
+    if (scope.leaving != nullptr) *scope.leaving = std::move(leaving);
   }
 }
 

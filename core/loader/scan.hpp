@@ -22,6 +22,9 @@ struct Scope {
   bool every_reason = false;
   /// It will be loaded in another process, where the host's libraries do not count.
   bool elsewhere = false;
+  /// A process that has used a GPU is slow to end. A caller with other work to do meanwhile can
+  /// have the trial's put here.
+  std::unique_ptr<ChildProcess>* leaving = nullptr;
 };
 
 /// One reading of the plugin paths, and all that has been learned since. Any thread may call, and a

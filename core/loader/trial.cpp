@@ -69,10 +69,7 @@ void Trial::self_test(std::uint32_t device) {
   pass({"test", std::to_string(device)}, concat("in the self-test of device ", device));
 }
 
-void Trial::finish() {
-  pass({"unload"}, "while stopping and unloading the plugin");
-  helper_.dismiss();
-}
+void Trial::finish() { pass({"unload"}, "while stopping and unloading the plugin"); }
 
 Message Trial::pass(const Message& question, const std::string& during, int descriptor) {
   try {

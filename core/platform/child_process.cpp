@@ -84,9 +84,17 @@ ChildProcess::ChildProcess(const std::string& program, const std::string& mode,
 
 ChildProcess::~ChildProcess() { reap(); }
 
+void ChildProcess::let_go() noexcept {
+  if (is_ours()) shutdown(lifeline_.socket(), SHUT_WR);
+}
+
+bool ChildProcess::is_ours() const noexcept {
+  return supervisor_ != 0 && generation_ == fork_generation();
+}
+
 ChildProcess::Ending ChildProcess::end() {
-  if (supervisor_ == 0 || generation_ != fork_generation()) return {"has ended", ""};
-  shutdown(lifeline_.socket(), SHUT_WR);
+  if (!is_ours()) return {"has ended", ""};
+  let_go();
   const Deadline deadline = end_of_grace();
   const std::optional<Message> report = lifeline_.receive(deadline);
   if (Deadline::clock::now() >= deadline) kill(supervisor_, SIGKILL);
@@ -96,8 +104,8 @@ ChildProcess::Ending ChildProcess::end() {
 }
 
 void ChildProcess::reap() noexcept {
-  if (supervisor_ == 0 || generation_ != fork_generation()) return;
-  shutdown(lifeline_.socket(), SHUT_WR);
+  if (!is_ours()) return;
+  let_go();
   // While the lifeline is silent the supervisor lives, so its number is still its own.
   if (!await_input(lifeline_.socket(), end_of_grace())) kill(supervisor_, SIGKILL);
   // This fails harmlessly if the host ignores SIGCHLD or has collected the process itself.

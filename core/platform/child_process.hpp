@@ -44,10 +44,14 @@ class ChildProcess {
     return channel_.receive(deadline, ended_descriptor());
   }
 
+  /// Kills the worker without waiting for it.
+  void let_go() noexcept;
+
   /// Kills the worker unless it has ended, and waits until it is gone. Call it once.
   Ending end();
 
  private:
+  bool is_ours() const noexcept;
   void reap() noexcept;
 
   Channel channel_;

@@ -15,17 +15,16 @@ class Backend final : public kit::Backend {
 
   std::vector<kit::DeviceDescription> devices() override {
     constexpr const char* listing = "listing the GPUs";
-    const Driver driver;
     int count = 0;
-    check(driver.count_devices(&count), listing);
+    check(driver_.count_devices(&count), listing);
     std::vector<kit::DeviceDescription> found;
     for (int ordinal = 0; ordinal < count; ++ordinal) {
       CUdevice device = 0;
       char name[sizeof bp_device_description::name] = {};
       std::size_t memory = 0;
-      check(driver.get_device(&device, ordinal), listing);
-      check(driver.get_name(name, sizeof name - 1, device), listing);
-      check(driver.get_memory(&memory, device), listing);
+      check(driver_.get_device(&device, ordinal), listing);
+      check(driver_.get_name(name, sizeof name - 1, device), listing);
+      check(driver_.get_memory(&memory, device), listing);
       found.push_back({name, 0, memory});
     }
     return found;
@@ -48,6 +47,7 @@ class Backend final : public kit::Backend {
   }
 
   const bp_host_services& host_;
+  const Driver driver_;  ///< Started here, the driver starts while the trial's process ends.
 };
 
 }  // namespace
