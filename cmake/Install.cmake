@@ -31,7 +31,8 @@ foreach(plugin IN LISTS backplane_plugins)
 endforeach()
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/backplane COMPONENT runtime)
 
-install(DIRECTORY abi/include/ core/include/ nn/include/ TYPE INCLUDE COMPONENT development)
+install(DIRECTORY abi/include/ core/include/ nn/include/ TYPE INCLUDE COMPONENT development
+        REGEX "/host/(boundary\\.hpp|object\\.h)$" EXCLUDE)
 
 install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package_directory}
         COMPONENT development)

@@ -62,6 +62,4 @@ add_library(Backplane::nn ALIAS backplane_nn)
 target_compile_definitions(backplane_nn PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane_nn PUBLIC backplane_nn_headers PRIVATE backplane_nn_internal)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/train/CMakeLists.txt)
-  add_subdirectory(train)
-endif()
+add_subdirectory(train)

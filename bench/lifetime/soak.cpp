@@ -20,7 +20,6 @@
 namespace {
 
 using namespace backplane;
-using Results = std::vector<Result>;
 
 /// Takes results from the caller, and checks and releases them on its own thread.
 class Collector {

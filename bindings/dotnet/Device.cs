@@ -16,11 +16,29 @@ public sealed record DeviceOptions
 }
 
 /// <summary>A usable device. Its id, such as "cpu_avx2:0", is a request for exactly this one.</summary>
-public sealed record DeviceInfo(string Id, string Plugin, string Family, string Name, long Memory)
+public sealed record DeviceInfo
 {
-    internal static unsafe DeviceInfo From(Native.DeviceInfo info) => new(
-        Native.Text(info.Id), Native.Text(info.Plugin), Native.Text(info.Family), Native.Text(info.Name),
-        info.Memory);
+    private unsafe DeviceInfo(Native.DeviceInfo info)
+    {
+        Id = Native.Text(info.Id);
+        Plugin = Native.Text(info.Plugin);
+        Family = Native.Text(info.Family);
+        Name = Native.Text(info.Name);
+        Memory = info.Memory;
+    }
+
+    public string Id { get; }
+
+    public string Plugin { get; }
+
+    public string Family { get; }
+
+    public string Name { get; }
+
+    /// <summary>In bytes; 0 when unknown.</summary>
+    public long Memory { get; }
+
+    internal static DeviceInfo From(Native.DeviceInfo info) => new(info);
 }
 
 /// <summary>An open device, from <see cref="Runtime.Open"/>. Sessions may share it.</summary>

@@ -9,7 +9,7 @@ public sealed record RuntimeOptions
     public IReadOnlyList<string> LibraryPaths { get; init; } = [];
 
     /// <summary>By default BACKPLANE_THREADS, else the cores that the process may use.</summary>
-    public uint Threads { get; init; }
+    public int Threads { get; init; }
 
     /// <summary>Load plugins without trying them in a helper process first.</summary>
     public bool SkipTrials { get; init; }
@@ -23,6 +23,7 @@ public sealed unsafe class Runtime : IDisposable
     public Runtime(RuntimeOptions? options = null)
     {
         options ??= new();
+        ArgumentOutOfRangeException.ThrowIfNegative(options.Threads);
         using var strings = new NativeStrings();
         var plain = new Native.RuntimeOptions
         {
@@ -32,7 +33,7 @@ public sealed unsafe class Runtime : IDisposable
             PluginPathCount = options.PluginPaths.Count,
             LibraryPaths = strings.Add(options.LibraryPaths),
             LibraryPathCount = options.LibraryPaths.Count,
-            Threads = options.Threads,
+            Threads = (uint)options.Threads,
         };
         Native.Check(Native.bp_runtime_create(plain, out handle));
     }

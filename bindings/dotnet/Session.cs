@@ -27,7 +27,17 @@ public sealed record SessionOptions
 /// An input or output as the model declares it. An extent that is not fixed is -1, and the shape is
 /// null if the model gives no rank.
 /// </summary>
-public sealed record Port(string Name, ElementType Element, ImmutableArray<long>? Shape);
+public sealed record Port
+{
+    internal Port(string name, ElementType element, ImmutableArray<long>? shape) =>
+        (Name, Element, Shape) = (name, element, shape);
+
+    public string Name { get; }
+
+    public ElementType Element { get; }
+
+    public ImmutableArray<long>? Shape { get; }
+}
 
 /// <summary>Runs one ONNX model on one device. Threads may share it.</summary>
 public sealed unsafe class Session : IDisposable

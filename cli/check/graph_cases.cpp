@@ -119,7 +119,7 @@ class Grower {
     p_.graph.output(y);
 
     const Value zero = scalar_like(y, 0);
-    const Value dy = where(less(zero, y), dropout(p_.input(p_.ordinary(y.shape()))), zero);
+    const Value dy = where(less_than(zero, y), dropout(p_.input(p_.ordinary(y.shape()))), zero);
     const auto gradient = [&](bp_op op, Value a, Value b, Value of) {
       std::vector<Setting> settings = c.settings();
       settings.emplace_back(BP_ATTR_SHAPE, of.shape());
@@ -199,7 +199,7 @@ class Grower {
       case 4: return tanh(x);
       case 5: return clip(x, random_.pick({0.0, -0.5}), random_.pick({6.0, 1.0}));
       case 6: return x * clip(x * (1.0 / 6) + 0.5, 0, 1);
-      case 7: return where(less(x, scalar_like(x, 0)), x * 0.125, x);
+      case 7: return where(less_than(x, scalar_like(x, 0)), x * 0.125, x);
       case 8: return x * (node(BP_OP_ERF, {x / std::numbers::sqrt2}) + 1) * 0.5;
       case 9: return x * sigmoid(x * 1.702);
       default: return relu(x);
@@ -402,7 +402,7 @@ class Grower {
     if (random_.chance(0.5)) return x;
     const Value key = p_.input(p_.uniform({BP_I64, {2}}, 0, 1e9));
     const Value draw = node(BP_OP_RANDOM, {key}, {{BP_ATTR_SHAPE, x.shape()}});
-    return where(less(draw, scalar_like(draw, 0.25)), scalar_like(x, 0), x / 0.75);
+    return where(less_than(draw, scalar_like(draw, 0.25)), scalar_like(x, 0), x / 0.75);
   }
 
   void optimize(Value parameter, Value gradient) {

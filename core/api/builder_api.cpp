@@ -23,7 +23,8 @@ bp_status with_graph(bp_builder handle, Body&& body) {
 
 Attribute read_setting(const bp_setting& setting) {
   const char* known = attribute_name(setting.key);
-  if (known == nullptr) fail(BP_INVALID_ARGUMENT, setting.key, " is no attribute");
+  if (known == nullptr)
+    fail(BP_UNSUPPORTED, setting.key, " is no attribute that this release knows");
   if (setting.reals == nullptr) {
     return {setting.key, required_array(setting.integers, setting.count, "integers")};
   }
@@ -77,7 +78,8 @@ bp_status bp_builder_add_output(bp_builder builder, uint32_t tensor, uint32_t re
 
 bp_status bp_builder_set_precision(bp_builder builder, bp_precision precision) {
   return with_graph(builder, [&](GraphStorage& graph) {
-    if (precision > BP_PRECISION_BF16) fail(BP_INVALID_ARGUMENT, precision, " is no precision");
+    if (precision > BP_PRECISION_BF16)
+      fail(BP_UNSUPPORTED, precision, " is no precision that this release knows");
     graph.precision = precision;
   });
 }

@@ -20,10 +20,7 @@ std::string default_cache_directory() {
 }
 
 DeviceSettings read_settings(const bp_device_options* options) {
-  const bp_device_options given = read_sized(options);
-  if ((given.flags & ~(BP_DEVICE_TUNE | BP_DEVICE_ISOLATED)) != 0) {
-    fail(BP_UNSUPPORTED, "a device flag is set that Backplane ", bp_version(), " does not know");
-  }
+  const bp_device_options given = read_sized(options, BP_DEVICE_TUNE | BP_DEVICE_ISOLATED);
   return {given.flags, given.memory_limit,
           given.cache_directory != nullptr ? given.cache_directory : default_cache_directory(),
           given.deadline_ms};
@@ -46,8 +43,7 @@ bp_status bp_device_list(bp_runtime runtime, const char* request, bp_device_info
     const auto owner = enter<Runtime>(runtime);
     const std::vector<UsableDevice> found = owner->loader().list(or_empty(request));
     for (std::size_t i = 0; i < std::min<std::size_t>(found.size(), capacity); ++i) {
-      write_sized(describe(found[i], owner->services()),
-                  reinterpret_cast<char*>(devices) + i * stride, stride);
+      write_item(describe(found[i], owner->services()), devices, i, stride);
     }
     *count = static_cast<std::uint32_t>(found.size());
   });

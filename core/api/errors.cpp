@@ -1,4 +1,4 @@
-#include <backplane/host/object.h>
+#include <backplane/host/handle.h>
 
 #include <backplane/abi/error.hpp>
 
@@ -36,5 +36,7 @@ const char* bp_status_name(bp_status status) {
     default: return "an unknown status";
   }
 }
+
+uint32_t bp_version_number(void) { return BP_VERSION; }
 
 const char* bp_version(void) { return BACKPLANE_VERSION; }

@@ -18,13 +18,10 @@ bp_status bp_device_supports(bp_device device, bp_builder graph, bp_verdict* ver
       fail(BP_INVALID_ARGUMENT, "the graph has ", builder->graph.nodes.size(),
            " nodes, but there is room for ", count, " verdicts");
     }
-    if (stride < sizeof(bp_verdict)) {
-      fail(BP_INVALID_ARGUMENT, "the stride is ", stride, "; set it to the sizeof a bp_verdict");
-    }
-    auto* target = reinterpret_cast<char*>(required_array(verdicts, count, "verdicts").data());
+    required_array(verdicts, count, "verdicts");
+    std::size_t index = 0;
     for (const bp_verdict& verdict : judge_nodes(builder->graph, judged->judge())) {
-      std::memcpy(target, &verdict, sizeof verdict);
-      target += stride;
+      write_item(verdict, verdicts, index++, stride);
     }
   });
 }

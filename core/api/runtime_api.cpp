@@ -24,10 +24,8 @@ std::vector<std::string> copy_paths(const char* const* paths, std::uint32_t coun
 bp_status bp_runtime_create(const bp_runtime_options* options, bp_runtime* runtime) {
   return guarded_create(runtime, [&] {
     gate::await_admission();
-    const bp_runtime_options given = read_sized(options);
-    if ((given.flags & ~(BP_RUNTIME_SKIP_TRIALS | BP_RUNTIME_LOAD_IN_PLACE)) != 0) {
-      fail(BP_UNSUPPORTED, "a runtime flag is set that Backplane ", bp_version(), " does not know");
-    }
+    const bp_runtime_options given =
+        read_sized(options, BP_RUNTIME_SKIP_TRIALS | BP_RUNTIME_LOAD_IN_PLACE);
     LoaderOptions loading;
     loading.plugin_paths = copy_paths(given.plugin_paths, given.plugin_path_count, "plugin_paths");
     loading.library_paths =

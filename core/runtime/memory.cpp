@@ -12,7 +12,7 @@ constexpr std::uint64_t most_bytes = std::uint64_t{1} << 56;
 
 bool is_host(const Device& device, bp_memory_kind where) {
   if (where != BP_MEMORY_DEVICE && where != BP_MEMORY_HOST) {
-    fail(BP_INVALID_ARGUMENT, "the memory kind ", where,
+    fail(BP_UNSUPPORTED, "the memory kind ", where,
          " is neither BP_MEMORY_DEVICE nor BP_MEMORY_HOST");
   }
   return where == BP_MEMORY_HOST || device.has(BP_FEATURE_HOST_MEMORY);

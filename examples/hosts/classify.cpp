@@ -17,7 +17,7 @@ int main(int count, char** words) try {
 
   const backplane::Device device = backplane::Runtime().open();
   const backplane::Session session(device, folder + "/classifier.onnx");
-  const std::vector<backplane::Result> results = session.run({{{1, 1, 28, 28}, image}});
+  const backplane::Results results = session.run({{{1, 1, 28, 28}, image}});
   const auto scores = results[0].values<float>();
   std::cout << "class " << std::max_element(scores.begin(), scores.end()) - scores.begin() << " on "
             << device.id() << '\n';

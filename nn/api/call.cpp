@@ -47,7 +47,7 @@ bp_status bp_call_create(bp_session session, bp_queue queue, const bp_argument* 
     const Entered<SessionObject> entered(session);
     const Request request(entered->network(),
                           required_array(arguments, argument_count, "arguments"),
-                          read_sized(options));
+                          read_run_options(options));
     return publish(session, std::make_unique<CallObject>(entered->deployment(),
                                                          duplicate<Queue>(queue), request));
   });

@@ -47,15 +47,11 @@ bp_status list_ports(bp_model model, std::vector<Port> Network::*list, bp_port* 
                      std::uint32_t stride, std::uint32_t capacity, std::uint32_t* count) {
   return guarded([&] {
     required(count, "count") = 0;
-    if (capacity > 0 && stride < sizeof(bp_port)) {
-      fail(BP_INVALID_ARGUMENT, "the stride is ", stride, "; set it to the sizeof a bp_port");
-    }
-    auto* target = reinterpret_cast<char*>(required_array(ports, capacity, "ports").data());
+    required_array(ports, capacity, "ports");
     const auto write = [&](const Network& network) {
       *count = detail::count_of(network.*list);
       for (std::size_t i = 0; i < std::min(capacity, *count); ++i) {
-        const bp_port plain = to_c((network.*list)[i]);
-        std::memcpy(target + i * stride, &plain, sizeof plain);
+        core::write_item(to_c((network.*list)[i]), ports, i, stride);
       }
     };
     if (is_session(model)) {

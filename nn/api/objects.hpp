@@ -2,6 +2,7 @@
 #pragma once
 
 #include <backplane/host/object.h>
+#include <backplane/nn/session.h>
 
 #include <backplane/host/boundary.hpp>
 #include <backplane/host/handle.hpp>
@@ -17,6 +18,10 @@ using core::read_sized;
 using core::required;
 using core::required_array;
 using core::required_text;
+
+inline bp_run_options read_run_options(const bp_run_options* options) {
+  return read_sized(options, BP_RUN_RESULTS_ON_DEVICE | BP_RUN_ON_STREAM);
+}
 
 /// T has a `static constexpr const char* kind_name`.
 template <class T>

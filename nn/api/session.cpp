@@ -8,9 +8,9 @@ using namespace backplane::nn;
 bp_status bp_session_create(bp_device device, bp_model model, const bp_session_options* options,
                             bp_session* session) {
   return guarded_create(session, [&] {
-    return publish(device, std::make_unique<SessionObject>(duplicate<Device>(device),
-                                                           Entered<ModelObject>(model)->network,
-                                                           read_sized(options)));
+    return publish(device, std::make_unique<SessionObject>(
+                               duplicate<Device>(device), Entered<ModelObject>(model)->network,
+                               read_sized(options, BP_SESSION_NO_FALLBACK | BP_SESSION_RECOVER)));
   });
 }
 
@@ -25,10 +25,7 @@ bp_status bp_session_run(bp_session session, const bp_argument* arguments, uint3
                          const bp_run_options* options, bp_result* results, uint32_t result_count) {
   return guarded([&] {
     std::ranges::fill(required_array(results, result_count, "results"), bp_result{});
-    const bp_run_options chosen = read_sized(options);
-    if ((chosen.flags & ~std::uint32_t{BP_RUN_RESULTS_ON_DEVICE | BP_RUN_ON_STREAM}) != 0) {
-      fail(BP_UNSUPPORTED, "the run's flags have a bit that this release does not know");
-    }
+    const bp_run_options chosen = read_run_options(options);
     const Entered<SessionObject> entered(session);
     const Request request(entered->network(),
                           required_array(arguments, argument_count, "arguments"), chosen);

@@ -6,11 +6,9 @@ namespace backplane::nn {
 
 SessionObject::SessionObject(Device device, const Network& network,
                              const bp_session_options& options) {
-  if ((options.flags & ~std::uint32_t{BP_SESSION_NO_FALLBACK | BP_SESSION_RECOVER}) != 0) {
-    fail(BP_UNSUPPORTED, "the session's flags have a bit that this release does not know");
+  if (options.precision > BP_PRECISION_BF16) {
+    fail(BP_UNSUPPORTED, options.precision, " is no precision that this release knows");
   }
-  if (options.precision > BP_PRECISION_BF16)
-    fail(BP_INVALID_ARGUMENT, options.precision, " is no precision");
   Network folded = fold_weights(network);
   std::vector<Tensor> weights;
   for (Weight& weight : folded.weights) {

@@ -135,7 +135,8 @@ bp_status bp_trainer_create(bp_device device, const bp_network* network,
   return nn::guarded_create(trainer, [&] {
     auto traced = std::make_unique<TracedNetwork>(nn::read_sized(&required(network, "network")));
     const auto owns_user = traced->owns_user();
-    const bp_trainer handle = create(device, std::move(traced), nn::read_sized(options));
+    const bp_trainer handle =
+        create(device, std::move(traced), nn::read_sized(options, BP_TRAINER_EXACT));
     owns_user->store(true);
     return handle;
   });
@@ -144,7 +145,7 @@ bp_status bp_trainer_create(bp_device device, const bp_network* network,
 bp_status bp_trainer_create_from_model(bp_device device, bp_model model,
                                        const bp_trainer_options* options, bp_trainer* trainer) {
   return nn::guarded_create(trainer, [&] {
-    const bp_trainer_options chosen = nn::read_sized(options);
+    const bp_trainer_options chosen = nn::read_sized(options, BP_TRAINER_EXACT);
     const char* output = chosen.output_name != nullptr ? chosen.output_name : "";
     return create(device, import_network(Entered<nn::ModelObject>(model)->network, output), chosen);
   });

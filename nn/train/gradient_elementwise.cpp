@@ -31,7 +31,7 @@ Gradients unary(const Backward& step) {
     case BP_OP_ABS: return {dy * node(BP_OP_SIGN, {x})};
     case BP_OP_NEG: return {-dy};
     // Reading y lets a plugin fuse the forward RELU and never store x.
-    case BP_OP_RELU: return {only_where(less(scalar_like(y, 0), y), dy)};
+    case BP_OP_RELU: return {only_where(less_than(scalar_like(y, 0), y), dy)};
     case BP_OP_SQRT: return {dy / (y * 2.0)};
     case BP_OP_EXP: return {dy * y};
     case BP_OP_EXPM1: return {dy * (y + 1.0)};

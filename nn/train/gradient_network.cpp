@@ -80,7 +80,7 @@ Value attention_weights(const Backward& step) {
     const Shape shape = scores.shape();
     const Value query = positions(scores.graph(), {shape[2], 1}, 0);
     const Value key = positions(scores.graph(), {1, shape[3]}, 1);
-    scores = where(less(query, key), hidden, scores);
+    scores = where(less_than(query, key), hidden, scores);
   }
   if (step.x.size() == 3) return softmax(scores);
   const Value best = node(BP_OP_REDUCE_MAX, {scores}, {{BP_ATTR_AXES, {3}}});

@@ -75,8 +75,8 @@ Objective cross_entropy(Value output, Value labels) {
 
   const Value is_label = equal(positions(label.graph(), shape, static_cast<int>(axis)), label);
   const Value counts =
-      node(BP_OP_AND, {less(scalar_like(label, -1), label),
-                       less(label, scalar_like(label, static_cast<double>(shape[axis])))});
+      node(BP_OP_AND, {less_than(scalar_like(label, -1), label),
+                       less_than(label, scalar_like(label, static_cast<double>(shape[axis])))});
   const Value counted = maximum(sum_to(cast(counts, BP_F32), {}), scalar_like(logits, 1));
   const Value log_probability = node(BP_OP_LOG_SOFTMAX, {logits}, {along});
   const Value best = node(BP_OP_TOP_K, {logits}, {along, {BP_ATTR_COUNT, 1}}).sibling(1);

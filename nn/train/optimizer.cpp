@@ -17,8 +17,6 @@ void require_share(double value, const char* name) {
   }
 }
 
-double or_default(double value, double fallback) { return value == 0 ? fallback : value; }
-
 }  // namespace
 
 void check_rate(double rate) { require_size(rate, "learning rate"); }
@@ -29,6 +27,9 @@ UpdateRule::UpdateRule(const bp_trainer_options& options) {
   require_size(options.epsilon, "optimizer's epsilon");
   require_share(options.momentum, "momentum");
   require_share(options.beta2, "optimizer's beta2");
+  const auto or_default = [&](double value, double usual) {
+    return value == 0 && (options.flags & BP_TRAINER_EXACT) == 0 ? usual : value;
+  };
   switch (options.optimizer) {
     case BP_OPTIMIZER_SGD:
       op_ = BP_OP_SGD_STEP;
@@ -54,7 +55,7 @@ UpdateRule::UpdateRule(const bp_trainer_options& options) {
       settings_ = {{BP_ATTR_RHO, or_default(options.momentum, 0.9)},
                    {BP_ATTR_EPSILON, or_default(options.epsilon, 1e-6)}};
       break;
-    default: fail(BP_INVALID_ARGUMENT, "there is no optimizer number ", options.optimizer);
+    default: fail(BP_UNSUPPORTED, options.optimizer, " is no optimizer that this release knows");
   }
   settings_.emplace_back(BP_ATTR_WEIGHT_DECAY, options.weight_decay);
 }

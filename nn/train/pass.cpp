@@ -33,7 +33,7 @@ Value dropout(Value x, double ratio, Value key, std::int64_t stream) {
   if (ratio == 0) return x;
   const Value draw =
       node(BP_OP_RANDOM, {key}, {{BP_ATTR_SHAPE, x.shape()}, {BP_ATTR_STREAM, stream}});
-  return where(less(draw, scalar_like(draw, ratio)), scalar_like(x, 0), x * (1 / (1 - ratio)));
+  return where(less_than(draw, scalar_like(draw, ratio)), scalar_like(x, 0), x * (1 / (1 - ratio)));
 }
 
 Value batch_norm_inference(Value x, const BatchNorm& norm) {

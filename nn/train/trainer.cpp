@@ -10,10 +10,10 @@ constexpr std::size_t plan_limit = 16;
 
 Recipe recipe_of(const bp_trainer_options& options) {
   if (options.loss > BP_LOSS_OUTPUT) {
-    fail(BP_INVALID_ARGUMENT, "there is no loss number ", options.loss);
+    fail(BP_UNSUPPORTED, options.loss, " is no loss that this release knows");
   }
   if (options.precision > BP_PRECISION_BF16) {
-    fail(BP_INVALID_ARGUMENT, "there is no precision number ", options.precision);
+    fail(BP_UNSUPPORTED, options.precision, " is no precision that this release knows");
   }
   return {options.loss, options.precision, UpdateRule(options)};
 }

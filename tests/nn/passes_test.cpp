@@ -161,8 +161,8 @@ TEST_F(Passes, TurnAConstantTriangularMaskIntoTheCausalFlag) {
       return program.graph.add(BP_OP_IOTA, {}, {{BP_ATTR_SHAPE, {70, 70}}, {BP_ATTR_AXIS, axis}});
     };
     const Value x = input({1, 2, 70, 4});
-    const Value mask = where(less(positions(0) + diagonal, positions(1)), scalar_like(x, -infinity),
-                             scalar_like(x, 0));
+    const Value mask = where(less_than(positions(0) + diagonal, positions(1)),
+                             scalar_like(x, -infinity), scalar_like(x, 0));
     return simplified(matmul(softmax(matmul(x, x, false, true) + mask), x));
   };
   EXPECT_EQ(with_diagonal(0), "attention");

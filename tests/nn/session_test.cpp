@@ -1,4 +1,3 @@
-#include <backplane/host/object.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,6 +49,16 @@ TEST_P(Sessions, TakeAnyExtentOfADynamicAxisAndEmptyTensors) {
   const Session session(device, wide_model());
   for (const int rows : {1, 7, 2, 7}) EXPECT_TRUE(gives_right_results(session, rows));
   EXPECT_EQ(session.run({{{0, width}, Floats()}})[0].shape(), (Shape{0, width}));
+}
+
+TEST_P(Sessions, ArgumentsAndValuesOfTemporariesStayValid) {
+  const Session session(device,
+                        parse(model(input("x", {-1}) + step("Neg", {"x"}, {"y"}) + output("y"))));
+  const Argument first({2}, Floats{1, 2});
+  const Argument second(session.run({first})[0]);
+  Floats seen;
+  for (const float y : session.run({second})[0].values<float>()) seen.push_back(y);
+  EXPECT_THAT(seen, ElementsAre(1, 2));
 }
 
 TEST_P(Sessions, MatchArgumentsByNameAndThenInOrder) {

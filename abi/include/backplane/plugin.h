@@ -25,30 +25,30 @@
 #define BP_PLUGIN_EXTRA ""
 #endif
 
-#define BP_QUOTE(value) BP_QUOTE_EXPANDED(value)
-#define BP_QUOTE_EXPANDED(value) #value
+#define BP_DETAIL_QUOTE(value) BP_DETAIL_QUOTE_EXPANDED(value)
+#define BP_DETAIL_QUOTE_EXPANDED(value) #value
 
 /* clang-format off */
-#define BP_MANIFEST_TEXT                                                                    \
+#define BP_DETAIL_MANIFEST_TEXT                                                                    \
   "{\"schema\":1"                                                                           \
   ",\"name\":\"" BP_PLUGIN_NAME "\""                                                        \
   ",\"version\":\"" BP_PLUGIN_VERSION "\""                                                  \
   ",\"family\":\"" BP_PLUGIN_FAMILY "\""                                                    \
-  ",\"priority\":" BP_QUOTE(BP_PLUGIN_PRIORITY)                                             \
-  ",\"abi\":{\"major\":" BP_QUOTE(BP_ABI_MAJOR) ",\"minor\":" BP_QUOTE(BP_ABI_MINOR) "}"    \
+  ",\"priority\":" BP_DETAIL_QUOTE(BP_PLUGIN_PRIORITY)                                             \
+  ",\"abi\":{\"major\":" BP_DETAIL_QUOTE(BP_ABI_MAJOR) ",\"minor\":" BP_DETAIL_QUOTE(BP_ABI_MINOR) "}"    \
   BP_PLUGIN_EXTRA "}"
 /* clang-format on */
 
 #if defined(__cplusplus)
-#define BP_PLUGIN_EXPORT extern "C" __attribute__((visibility("default")))
+#define BP_DETAIL_PLUGIN_EXPORT extern "C" __attribute__((visibility("default")))
 #else
-#define BP_PLUGIN_EXPORT __attribute__((visibility("default")))
+#define BP_DETAIL_PLUGIN_EXPORT __attribute__((visibility("default")))
 #endif
 
-#define BP_DEFINE_PLUGIN                                                \
-  BP_DEFINE_NOTE(bp_manifest_note, BP_NOTE_MANIFEST, BP_MANIFEST_TEXT); \
-  BP_PLUGIN_EXPORT const bp_plugin_table* backplane_plugin(void);       \
-  BP_PLUGIN_EXPORT const bp_plugin_table* backplane_plugin(void)
+#define BP_DEFINE_PLUGIN                                                              \
+  BP_DETAIL_DEFINE_NOTE(bp_manifest_note, BP_NOTE_MANIFEST, BP_DETAIL_MANIFEST_TEXT); \
+  BP_DETAIL_PLUGIN_EXPORT const bp_plugin_table* backplane_plugin(void);              \
+  BP_DETAIL_PLUGIN_EXPORT const bp_plugin_table* backplane_plugin(void)
 
 /* The first five fields of a bp_plugin_table. */
 #define BP_PLUGIN_TABLE_HEAD \

@@ -4,14 +4,16 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _native
 from ._arguments import Path, unsigned
 
 
-class DeviceInfo(NamedTuple):
+@dataclass(frozen=True)
+class DeviceInfo:
     """A usable device. Its `id`, such as "cpu_avx2:0", is a request for exactly this one."""
 
     id: str
@@ -21,7 +23,8 @@ class DeviceInfo(NamedTuple):
     memory: int
 
 
-class MemoryStats(NamedTuple):
+@dataclass(frozen=True)
+class MemoryStats:
     """A device's memory in bytes. A `limit` of 0 means none."""
 
     buffers: int
@@ -70,12 +73,12 @@ class Runtime:
 
     def __init__(
         self,
-        plugins: Path | Iterable[Path] = (),
+        plugin_paths: Path | Iterable[Path] = (),
         *,
         threads: int = 0,
         skip_trials: bool = False,
     ) -> None:
-        paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+        paths = [plugin_paths] if isinstance(plugin_paths, str | os.PathLike) else plugin_paths
         self._native = _native.Runtime(
             [os.fsencode(path) for path in paths],
             [os.fsencode(path) for path in vendor_directories()],
@@ -89,7 +92,7 @@ class Runtime:
         return report
 
     def devices(self, request: str = "auto") -> list[DeviceInfo]:
-        """The usable devices, best first. It starts no driver, so the process may still fork."""
+        """The usable devices, best first. With trials, it starts no driver in this process."""
         return [DeviceInfo(*info) for info in self._native.devices(request)]
 
     def open(

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from . import _native
 from ._arguments import Path, Precision, choice, dense, read_model
@@ -11,7 +12,8 @@ from ._runtime import Device, DeviceInfo, native_device
 from ._training import Trainer
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An input or output as the model declares it.
 
     An extent that is not fixed is its name, or None. So is the shape if the model gives no rank.
@@ -27,7 +29,8 @@ class Port(NamedTuple):
         return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(self.dtype, self.dtype) })"
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """Where a piece of a node runs. `reason` says why other devices declined it, if any did."""
 
     node: str

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,7 @@ _Floats: TypeAlias = NDArray[np.float32]
 @dataclass(frozen=True)
 class SGD:
     rate: float = 0.01
+    _: KW_ONLY
     momentum: float = 0
     weight_decay: float = 0
 
@@ -27,6 +28,7 @@ class SGD:
 @dataclass(frozen=True)
 class AdamW:
     rate: float = 0.001
+    _: KW_ONLY
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     weight_decay: float = 0.01
@@ -35,6 +37,7 @@ class AdamW:
 @dataclass(frozen=True)
 class Adadelta:
     rate: float = 1
+    _: KW_ONLY
     rho: float = 0.9
     epsilon: float = 1e-6
     weight_decay: float = 0
@@ -42,22 +45,18 @@ class Adadelta:
 
 def _settings(optimizer: SGD | AdamW | Adadelta) -> tuple[int, float, float, float, float, float]:
     """The kind, rate, weight decay, momentum, beta2 and epsilon of bp_trainer_options."""
-
-    def exact(value: float) -> float:
-        # The C API reads 0 as its default. This is 0 once it is a float32.
-        return value or 1e-300
-
     match optimizer:
-        case SGD(rate, momentum, decay):
-            return 0, exact(rate), decay, momentum, 0, 0
-        case AdamW(rate, (beta1, beta2), epsilon, decay):
-            return 1, exact(rate), decay, exact(beta1), exact(beta2), exact(epsilon)
-        case Adadelta(rate, rho, epsilon, decay):
-            return 2, exact(rate), decay, exact(rho), 0, exact(epsilon)
+        case SGD(rate=rate, momentum=momentum, weight_decay=decay):
+            return 0, rate, decay, momentum, 0, 0
+        case AdamW(rate=rate, betas=(beta1, beta2), epsilon=epsilon, weight_decay=decay):
+            return 1, rate, decay, beta1, beta2, epsilon
+        case Adadelta(rate=rate, rho=rho, epsilon=epsilon, weight_decay=decay):
+            return 2, rate, decay, rho, 0, epsilon
     raise InvalidArgumentError(f"optimizer is {optimizer!r}; give SGD(), AdamW() or Adadelta()")
 
 
-class Evaluation(NamedTuple):
+@dataclass(frozen=True)
+class Evaluation:
     """The mean loss, and the share of labels that were right, or NaN for a loss without labels."""
 
     loss: float
@@ -152,7 +151,7 @@ class Trainer:
         """Goes on from a checkpoint, and gives its note."""
         return self._native.load(os.fsencode(path))
 
-    def export(self, path: Path) -> None:
+    def export_onnx(self, path: Path) -> None:
         """Writes the model with its present weights, as ONNX."""
         self._native.export(os.fsencode(path))
 

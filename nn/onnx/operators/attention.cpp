@@ -63,7 +63,7 @@ Value score_bias(const Site& site, Value q, std::int64_t keys, bool add_causal) 
                    along(iota(site, q.shape()[2]), 0, 2) + integer_scalar(site, past)));
   }
   if (site.has_input(input::key_counts)) {
-    add(less(iota(site, keys), along(site.input(input::key_counts), 0, 4)));
+    add(less_than(iota(site, keys), along(site.input(input::key_counts), 0, 4)));
   }
   return bias;
 }

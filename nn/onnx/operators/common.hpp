@@ -54,7 +54,7 @@ Value widened(Value x);
 inline Value logical_not(Value x) { return node(BP_OP_NOT, {x}); }
 inline Value logical_and(Value a, Value b) { return node(BP_OP_AND, {a, b}); }
 inline Value less_equal(Value a, Value b) { return node(BP_OP_LESS_EQUAL, {a, b}); }
-inline Value is_negative(Value x) { return less(x, scalar_like(x, 0)); }
+inline Value is_negative(Value x) { return less_than(x, scalar_like(x, 0)); }
 inline Value absolute(Value x) { return node(BP_OP_ABS, {x}); }
 
 }  // namespace backplane::nn

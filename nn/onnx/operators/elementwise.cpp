@@ -82,7 +82,7 @@ Value hard_sigmoid(Value x, double alpha, double beta) {
 /// The side that a `where` leaves aside is kept finite here and below, for its gradient's sake.
 Value exponential_unit(Value x, double alpha, double width = 1) {
   const Value curve = node(BP_OP_EXPM1, {minimum(x, scalar_like(x, 0)) / width}) * alpha;
-  return where(less(scalar_like(x, 0), x), x, curve);
+  return where(less_than(scalar_like(x, 0), x), x, curve);
 }
 
 Value softplus(Value x) {
@@ -90,7 +90,7 @@ Value softplus(Value x) {
   // From here on the result equals x, even in float64.
   const Value threshold = scalar_like(wide, 37);
   const Value curve = node(BP_OP_LOG1P, {exp(minimum(wide, threshold))});
-  return cast(where(less(threshold, wide), wide, curve), x.element());
+  return cast(where(less_than(threshold, wide), wide, curve), x.element());
 }
 
 Value leaky(Value x, Value slope) { return where(is_negative(x), x * slope, x); }

@@ -108,7 +108,8 @@ Value flat_positions(const Site& site, Value tuples, Ints extents, Value base,
     const Value extent = integer_scalar(site, extents[i]);
     Value index = cast(reshape(narrow(tuples, result.size(), std::int64_t(i), 1), result), BP_I64);
     index = where(is_negative(index), index + extent, index);
-    valid = logical_and(valid, logical_and(logical_not(is_negative(index)), less(index, extent)));
+    valid =
+        logical_and(valid, logical_and(logical_not(is_negative(index)), less_than(index, extent)));
     position = position + index * integer_scalar(site, strides[i]);
   }
   return where(valid, position, integer_scalar(site, outside));

@@ -42,8 +42,8 @@ Value log_sum(Value x, Ints axes) { return log(sum(as_real(x), axes)); }
 Value log_sum_exp(Value x, Ints axes) {
   const Value wide = as_real(x);
   const Value largest = plain<BP_OP_REDUCE_MAX>(wide, axes);
-  const Value shift =
-      where(less(absolute(largest), scalar_like(wide, infinity)), largest, scalar_like(wide, 0));
+  const Value shift = where(less_than(absolute(largest), scalar_like(wide, infinity)), largest,
+                            scalar_like(wide, 0));
   return log(sum(exp(wide - shift), axes)) + shift;
 }
 

@@ -21,7 +21,7 @@ def test_each_optimizer_learns_and_the_result_runs(optimizer, tmp_path):
         trainer.step(X, LABELS)
     assert trainer.steps == 100
     assert trainer.evaluate(X, LABELS.tolist()).accuracy > 0.9
-    trainer.export(tmp_path / "trained.onnx")
+    trainer.export_onnx(tmp_path / "trained.onnx")
     weights = trainer.weights()
     for model in (trainer, tmp_path / "trained.onnx"):
         (y,) = backplane.Session(model).run(None, {"x": X})

@@ -141,7 +141,7 @@ TEST_F(Trials, ListingAndReportingLoadNothingIntoTheHost) {
 }
 
 TEST_F(Tables, AnOlderOrNewerMinorVersionWorks) {
-  add({.name = "older", .abi_minor = BP_ABI_MINOR - 1});
+  add({.name = "older", .abi_minor = 0});
   add({.name = "newer",
        .settings = {concat("table_size=", sizeof(bp_plugin_table) + 64)},
        .abi_minor = BP_ABI_MINOR + 7,
@@ -152,7 +152,7 @@ TEST_F(Tables, AnOlderOrNewerMinorVersionWorks) {
 
 TEST_F(Tables, AnotherMajorVersionNeverRuns) {
   add({.name = "bad", .priority = 9, .settings = {"marker=" + marker}, .abi_major = 7});
-  EXPECT_THAT(refusal("bad.so", "abi_mismatch"), HasSubstr("ABI 7.1"));
+  EXPECT_THAT(refusal("bad.so", "abi_mismatch"), HasSubstr("ABI 7.0"));
   EXPECT_FALSE(fs::exists(marker));
 }
 
@@ -265,8 +265,8 @@ TEST_F(Hosts, TrialsWorkWithTheStandardStreamsClosedAndLeaveTheirNumbersFree) {
 }
 
 TEST_F(Hosts, AMissingOrForeignHelperIsAClearErrorThatASwitchGetsPast) {
-  const std::string library = scratch / "lib/libbackplane.so.0";
-  write_file(library, read_file(build_path("lib/libbackplane.so.0")));
+  const std::string library = scratch / "lib/libbackplane.so.1";
+  write_file(library, read_file(build_path("lib/libbackplane.so.1")));
   const std::string moved = "LD_LIBRARY_PATH=" + scratch / "lib";
   const ProcessResult missing = doctor({"--json"}, {moved});
   EXPECT_EQ(missing.status, 1);

@@ -25,7 +25,7 @@ TEST_P(AllocationsOf, FailingTheNthForEveryNGivesAnErrorNoLeakAndARetryThatWorks
     bp_status status = BP_OK;
     bp_status retry = BP_OK;
     {
-      Runtime runtime(0);
+      Runtime runtime(bp_handle{});
       until_failure = n;
       status = status_of([&] {
         runtime = Runtime(options);

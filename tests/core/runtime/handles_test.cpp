@@ -66,6 +66,45 @@ TEST_F(Handles, OptionsOfANewerReleaseAreRefusedOnlyIfSet) {
   EXPECT_EQ(bp_device_open(runtime.handle(), "slow", &options.known, &device), BP_UNSUPPORTED);
 }
 
+TEST_F(Handles, WhatALaterReleaseMayDefineIsUnsupported) {
+  bp_handle made = 0;
+  for (const auto field : {&bp_runtime_options::flags, &bp_runtime_options::reserved}) {
+    bp_runtime_options options{};
+    options.size = sizeof options;
+    options.*field = 1U << 30U;
+    EXPECT_EQ(bp_runtime_create(&options, &made), BP_UNSUPPORTED);
+  }
+  EXPECT_EQ(bp_buffer_allocate(adder.device.handle(), 9, 4, &made), BP_UNSUPPORTED);
+  Graph graph;
+  const Value x = graph.input({BP_F32, {1}});
+  EXPECT_EQ(bp_builder_set_precision(graph.handle(), 9), BP_UNSUPPORTED);
+  EXPECT_EQ(status_of([&] { graph.input({99, {1}}); }), BP_UNSUPPORTED);
+  EXPECT_EQ(status_of([&] { node(999, {x}); }), BP_UNSUPPORTED);
+  EXPECT_EQ(status_of([&] { node(BP_OP_NEG, {x}, {{999, 1}}); }), BP_UNSUPPORTED);
+}
+
+TEST_F(Handles, ASizeThatNoReleaseHadIsRefused) {
+  for (std::uint32_t size = 0; size < sizeof(bp_device_options); ++size) {
+    const bp_device_options options{size, 0, 1, nullptr, 0};
+    bp_device device = 0;
+    EXPECT_EQ(bp_device_open(runtime.handle(), "slow", &options, &device), BP_INVALID_ARGUMENT);
+    bp_device_info info{};
+    info.size = size;
+    EXPECT_EQ(bp_device_get_info(adder.device.handle(), &info), BP_INVALID_ARGUMENT);
+  }
+}
+
+TEST_F(Handles, AResultOfANewerReleaseEndsInZeros) {
+  struct {
+    bp_device_info known{};
+    std::uint64_t newer = 7;
+  } item;
+  std::uint32_t count = 0;
+  ASSERT_EQ(bp_device_list(runtime.handle(), "slow", &item.known, sizeof item, 1, &count), BP_OK);
+  EXPECT_EQ(item.known.size, sizeof item.known);
+  EXPECT_EQ(item.newer, 0U);
+}
+
 TEST_F(Handles, ADuplicateOutlivesItsOriginal) {
   Buffer twin(detail::get<bp_buffer>(bp_duplicate, adder.x.handle()));
   adder.x = std::move(twin);
@@ -115,7 +154,7 @@ TEST_P(HandlesOf, OfTwoThreadsThatReleaseDuringRunsExactlyOneSucceeds) {
   const Runtime runtime = make_runtime();
   const Device context = runtime.open();
   for (int round = 0; round < 30; ++round) {
-    Runtime none(0);
+    Runtime none(bp_handle{});
     Adder adder(runtime.open());
     const bp_plan plan = adder.plan.handle();
     const bp_binding x = adder.x;

@@ -45,7 +45,7 @@ TEST_F(Export, KeepsEveryLayerWithADynamicBatch) {
 TEST_F(Export, KeepsEveryElementwiseOperatorAndReduction) {
   round_trip([](Value x) {
     const Value unit = sigmoid(x) * 0.9;
-    std::vector<Value> parts{cast(node(BP_OP_NOT, {less(x, unit)}), BP_F32)};
+    std::vector<Value> parts{cast(node(BP_OP_NOT, {less_than(x, unit)}), BP_F32)};
     for (bp_op op = BP_OP_ABS; op <= BP_OP_GELU_TANH; ++op) {
       parts.push_back(node(op, {op == BP_OP_ACOSH ? unit + 1.0 : unit}));
     }

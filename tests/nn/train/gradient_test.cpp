@@ -91,7 +91,7 @@ void add_elementwise(std::vector<Case>& cases) {
     cases.push_back({bp_op_name(op), {{2, 1, 4}, {3, 1}}, plain(op), 0.3, 3});
   }
   cases.push_back({"select", {{2, 3}, {3}, {}}, [](Graph&, Values x) {
-                     return where(less(x[0], x[1]), x[1], x[2]);
+                     return where(less_than(x[0], x[1]), x[1], x[2]);
                    }});
   cases.push_back({"power_of_negative_base", {{7}}, [](Graph&, Values x) {
                      return node(BP_OP_POW, {x[0], scalar_like(x[0], 3)});

@@ -46,6 +46,15 @@ TEST_F(Training, EachOptimizerLearnsABatch) {
   }
 }
 
+TEST_F(Training, ARateOfZeroIsZero) {
+  for (const Optimizer& optimizer : {sgd(0), adamw(0), adadelta(0)}) {
+    const Trainer trainer = make({optimizer});
+    const std::vector<float> before = trainer.flat_weights();
+    trainer.step(batch);
+    EXPECT_EQ(trainer.flat_weights(), before) << optimizer.kind;
+  }
+}
+
 TEST_F(Training, ASplitOrProfiledStepEqualsAWholeOne) {
   const Trainer whole = make({sgd(0.1, 0.9)});
   const Trainer split = make({sgd(0.1, 0.9)});

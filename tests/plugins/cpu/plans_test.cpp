@@ -98,7 +98,7 @@ TEST_P(CpuTest, AChainOfElementwiseNodesOverAnyLayoutsIsOneStep) {
     const Value c = slice(test.input({3, 1, 90}), {0, 0, 89}, {3, 1, 45}, {1, 1, -2});
     const Value sum = a + b * c;
     test.output(sum);
-    test.output(where(less(sum, a), exp(sum), tanh(b)) / 3.0);
+    test.output(where(less_than(sum, a), exp(sum), tanh(b)) / 3.0);
   });
   EXPECT_THAT(steps, ElementsAre("elementwise"));
 }

@@ -316,7 +316,7 @@ TEST_F(CudaFusion, AChainOfElementwiseNodesOverAnyLayoutsIsOneLaunch) {
     const Value a = transpose(net.data({3, 45, 64}), {0, 2, 1});
     const Value b = slice(net.data({64, 100}), {63, 3}, {64, 45}, {-1, 2});
     const Value gate = sigmoid(a * b + net.weight({64, 1}));
-    net.output(where(less(gate, b), gate * a, tanh(gate) - 0.25));
+    net.output(where(less_than(gate, b), gate * a, tanh(gate) - 0.25));
   });
   EXPECT_THAT(steps, ::testing::ElementsAre("elementwise"));
 }

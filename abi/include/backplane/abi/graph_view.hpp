@@ -14,6 +14,7 @@ class NodeView {
  public:
   NodeView(const bp_graph& graph, std::uint32_t index)
       : graph_(&graph), node_(&BP_ITEM(bp_node, graph.nodes, index)), index_(index) {}
+  NodeView(const bp_graph&&, std::uint32_t) = delete;
 
   std::uint32_t index() const { return index_; }
   bp_op op() const { return node_->op; }
@@ -66,6 +67,7 @@ class NodeView {
 class GraphView {
  public:
   explicit GraphView(const bp_graph& graph) : graph_(&graph) {}
+  explicit GraphView(const bp_graph&&) = delete;
 
   const bp_graph& raw() const { return *graph_; }
   bp_precision precision() const { return graph_->precision; }

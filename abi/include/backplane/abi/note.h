@@ -8,15 +8,15 @@
 
 /* Clang's AddressSanitizer would pad the note and so corrupt it. */
 #if defined(__clang__)
-#define BP_NOTE_UNSANITIZED __attribute__((no_sanitize("address")))
+#define BP_DETAIL_NOTE_UNSANITIZED __attribute__((no_sanitize("address")))
 #else
-#define BP_NOTE_UNSANITIZED
+#define BP_DETAIL_NOTE_UNSANITIZED
 #endif
 
 /* Without aligned(4), GCC would align a long note to 32 bytes. */
-#define BP_DEFINE_NOTE(variable, kind, literal)                 \
+#define BP_DETAIL_DEFINE_NOTE(variable, kind, literal)          \
   __attribute__((used, section(".note.backplane"), aligned(4))) \
-  BP_NOTE_UNSANITIZED static const struct {                     \
+  BP_DETAIL_NOTE_UNSANITIZED static const struct {              \
     unsigned int owner_size, text_size, type;                   \
     char owner[(sizeof(BP_NOTE_OWNER) + 3) / 4 * 4];            \
     char text[(sizeof(literal) + 3) / 4 * 4];                   \

@@ -1,7 +1,9 @@
 /* What a plugin offers the core, and what the core offers a plugin.
  *
  * Growth. A struct that starts with its size grows only at the end; read or write a field only if
- * the size covers it. The major versions must match, and each side uses the lower minor.
+ * the size covers it. The major versions must match, and each side uses the lower minor. A plugin
+ * must decline operators that it does not know, but is never sent an element type, a precision, an
+ * attribute's value or a kind of extent that came after its minor.
  *
  * Errors. A function that fails returns a status, writes its text to `error`, and leaves nothing
  * allocated. No exception, abort or exit may leave a plugin.
@@ -19,8 +21,8 @@
 
 #include <backplane/abi/graph.h>
 
-#define BP_ABI_MAJOR 0
-#define BP_ABI_MINOR 1
+#define BP_ABI_MAJOR 1
+#define BP_ABI_MINOR 0
 
 /* A plugin's own objects. It defines these structs, or casts its pointers to them. */
 typedef struct bp_plugin bp_plugin;

@@ -1,5 +1,5 @@
-// What every function of a C API does at its edge. Like object.h, it is for libraries built on the
-// core, and applications have no use for it.
+// What every function of a C API does at its edge. Like object.h, it is shared with
+// libbackplane_nn, and is not installed.
 #pragma once
 
 #include <backplane/host/object.h>
@@ -41,38 +41,61 @@ bp_status guarded_create(bp_handle* result, Body&& body) noexcept {
   });
 }
 
-/// Reads options that start with their size. What an older host lacks is zero, and what a newer
-/// host has set beyond them is an error, since ignoring it could be unsafe.
-template <class Options>
-Options read_sized(const Options* given) {
+/// A struct's size in the first release that had it, which is the least that a host can give. A
+/// struct that grows needs a specialization.
+template <class Struct>
+inline constexpr std::size_t first_size = sizeof(Struct);
+
+template <class Struct>
+void require_size(std::uint32_t size, const char* name) {
   constexpr std::uint32_t largest = 4096;
+  if (size < first_size<Struct> || size > largest) {
+    fail(BP_INVALID_ARGUMENT, name, " is ", size, "; set it to the sizeof the struct");
+  }
+}
+
+/// Reads options that start with their size. What an older host lacks is zero, and what a newer
+/// host has set is an error, since ignoring it could be unsafe.
+template <class Options>
+Options read_sized(const Options* given, [[maybe_unused]] std::uint32_t known_flags = 0) {
   Options options{};
   if (given == nullptr) return options;
-  if (given->size < 2 * sizeof given->size || given->size > largest) {
-    fail(BP_INVALID_ARGUMENT, "the options' size is ", given->size, "; set it to their sizeof");
-  }
+  require_size<Options>(given->size, "the options' size");
   std::memcpy(&options, given, std::min<std::size_t>(given->size, sizeof options));
+  bool unknown = false;
+  if constexpr (requires { options.flags; }) unknown |= (options.flags & ~known_flags) != 0;
+  if constexpr (requires { options.reserved; }) unknown |= options.reserved != 0;
   for (std::size_t i = sizeof options; i < given->size; ++i) {
-    if (reinterpret_cast<const char*>(given)[i] != 0) {
-      fail(BP_UNSUPPORTED, "an option is set that Backplane ", bp_version(), " does not know");
-    }
+    unknown |= reinterpret_cast<const char*>(given)[i] != 0;
+  }
+  if (unknown) {
+    fail(BP_UNSUPPORTED, "an option or flag is set that Backplane ", bp_version(),
+         " does not know");
   }
   return options;
 }
 
-/// Writes as much of a struct that starts with its size as `room` bytes hold.
+/// Writes as much of a struct as `room` bytes hold, and zeros in what a newer host has beyond it.
 template <class Result>
-void write_sized(Result value, void* target, std::uint32_t room) {
-  if (room < 2 * sizeof value.size) {
-    fail(BP_INVALID_ARGUMENT, "the result's size is ", room, "; set it to its sizeof");
-  }
-  value.size = std::min<std::uint32_t>(room, sizeof value);
-  std::memcpy(target, &value, value.size);
+void write_within(Result value, void* target, std::uint32_t room) {
+  const std::uint32_t known = std::min<std::uint32_t>(room, sizeof value);
+  if constexpr (requires { value.size; }) value.size = known;
+  std::memset(target, 0, room);
+  std::memcpy(target, &value, known);
 }
 
+/// Fills a struct that starts with its size.
 template <class Result>
 void write_sized(const Result& value, Result* target) {
-  write_sized(value, target, required(target, "result").size);
+  require_size<Result>(required(target, "result").size, "the result's size");
+  write_within(value, target, target->size);
+}
+
+/// Fills one item of an array whose items lie `stride` bytes apart.
+template <class Result>
+void write_item(const Result& value, Result* items, std::size_t index, std::uint32_t stride) {
+  require_size<Result>(stride, "the stride");
+  write_within(value, reinterpret_cast<char*>(items) + index * stride, stride);
 }
 
 inline void write_text(std::string_view value, char* text, std::size_t capacity,

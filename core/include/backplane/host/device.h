@@ -50,8 +50,8 @@ typedef struct bp_device_info {
 } bp_device_info;
 
 /* The usable devices that match the request, best first. Sets `count` to their number and fills at
- * most `capacity`, which lie `stride` bytes apart. It vets plugins but starts no driver in this
- * process, so the host may still fork. */
+ * most `capacity`, which lie `stride` bytes apart. Unless trials are skipped, it starts no driver
+ * in this process, so the host may still fork. */
 BP_API bp_status bp_device_list(bp_runtime runtime, const char* request, bp_device_info* devices,
                                 uint32_t stride, uint32_t capacity, uint32_t* count);
 

@@ -108,6 +108,9 @@ class Graph : public Handle {
       : Handle(detail::get<bp_builder>(bp_builder_create)) {
     check(bp_builder_set_precision(handle(), precision));
   }
+  /// A graph does not adopt a handle, which would otherwise pass for a precision.
+  template <class T, class = std::enable_if_t<std::is_same_v<T, bp_builder>>>
+  explicit Graph(T) = delete;
 
   Value input(const TensorType& type) { return declare(bp_builder_add_input, type); }
   Value constant(const TensorType& type) { return declare(bp_builder_add_constant, type); }

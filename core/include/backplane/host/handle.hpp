@@ -18,6 +18,9 @@ class Handle {
  public:
   Handle() = default;
   explicit Handle(bp_handle adopted) noexcept : handle_(adopted) {}
+  /// A count is no handle.
+  explicit Handle(int) = delete;
+  explicit Handle(unsigned) = delete;
   Handle(Handle&& other) noexcept : handle_(other.detach()) {}
   Handle& operator=(Handle&& other) noexcept {
     reset(other.detach());

@@ -21,7 +21,8 @@ BP_API bp_status bp_buffer_allocate(bp_device device, bp_memory_kind kind, uint6
 
 /* Makes a buffer of the host's own memory, without a copy. `release`, unless it is NULL, is called
  * once, from any thread, when the buffer is released and the work that might use it is over; or at
- * shutdown. It is not called if this function fails, nor once the process is exiting. */
+ * shutdown. It is not called if this function fails, nor once the process is exiting. Without it,
+ * wait for that work before freeing the memory. */
 typedef void (*bp_release_callback)(void* user);
 BP_API bp_status bp_buffer_borrow(bp_device device, bp_memory_kind kind, void* address,
                                   uint64_t bytes, bp_release_callback release, void* user,

@@ -1,6 +1,6 @@
-/* For libraries built on the core, such as libbackplane_nn: gives their own objects handles with
- * the core's guarantees. bp_release releases them, and a shutdown waits for their calls and then
- * destroys them before anything else. Applications have no use for this header. */
+/* Gives the objects of libbackplane_nn handles with the core's guarantees. bp_release releases
+ * them, and a shutdown waits for their calls and then destroys them before anything else. This
+ * header is not installed, and may change in any release. */
 #ifndef BACKPLANE_HOST_OBJECT_H
 #define BACKPLANE_HOST_OBJECT_H
 
@@ -23,15 +23,6 @@ BP_API bp_status bp_object_create(bp_handle parent, const bp_object_kind* kind, 
  * by exactly one leave, on the same thread. */
 BP_API bp_status bp_object_enter(bp_handle handle, const bp_object_kind* kind, void** object);
 BP_API void bp_object_leave(bp_handle handle);
-
-/* Another handle to the object behind `handle`, to be released on its own. */
-BP_API bp_status bp_duplicate(bp_handle handle, bp_handle* duplicate);
-
-/* A new handle to the runtime of any of its objects. */
-BP_API bp_status bp_get_runtime(bp_handle handle, bp_runtime* runtime);
-
-/* Sets this thread's bp_last_error. */
-BP_API void bp_set_last_error(const char* text);
 
 /* Sends a message to the runtime's log. */
 BP_API bp_status bp_runtime_log(bp_runtime runtime, bp_log_level level, const char* text);

@@ -36,7 +36,7 @@ inline Value sqrt(Value x) { return node(BP_OP_SQRT, {x}); }
 inline Value maximum(Value a, Value b) { return node(BP_OP_MAX, {a, b}); }
 inline Value minimum(Value a, Value b) { return node(BP_OP_MIN, {a, b}); }
 inline Value equal(Value a, Value b) { return node(BP_OP_EQUAL, {a, b}); }
-inline Value less(Value a, Value b) { return node(BP_OP_LESS, {a, b}); }
+inline Value less_than(Value a, Value b) { return node(BP_OP_LESS, {a, b}); }
 inline Value where(Value condition, Value a, Value b) {
   return node(BP_OP_SELECT, {condition, a, b});
 }

@@ -7,9 +7,9 @@
 
 typedef bp_handle bp_report;
 
-/* Takes every candidate through its trial, unless that has been done since the last rescan, and so
- * loads nothing into this process. `request` is as for bp_device_open, and decides only the field
- * "selected". The report never changes, and outlives its runtime.
+/* Takes every candidate through its trial, if that has not been done since the last rescan. It
+ * loads nothing into this process, unless trials are skipped. `request` is as for bp_device_open,
+ * and decides only the field "selected". The report never changes, and outlives its runtime.
  *
  * `machine` is NULL, or the JSON of a report from another machine. This runtime's plugins are then
  * judged against that machine, and none is tried. Text that is no such report gives BP_BAD_FILE. */

@@ -87,8 +87,12 @@ class Result : public Handle {
     }
     return {static_cast<T*>(data_), static_cast<std::size_t>(type_.count())};
   }
+  /// Of a temporary, a copy.
   template <class T>
-  Span<T> values() const&& = delete;
+  std::vector<std::remove_const_t<T>> values() const&& {
+    const Span<T> elements = values<T>();
+    return {elements.begin(), elements.end()};
+  }
 
  private:
   TensorType type_;

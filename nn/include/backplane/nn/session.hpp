@@ -5,13 +5,15 @@
 #include <backplane/host/device.hpp>
 #include <backplane/nn/call.hpp>
 #include <backplane/nn/model.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace backplane {
 
-/// A view of one input of a run. See bp_argument.
+/// One input of a run. It is a view of its values, but keeps a temporary vector or result alive.
+/// See bp_argument.
 class Argument {
  public:
   /// Takes a vector, an array or any other contiguous range.
@@ -19,6 +21,10 @@ class Argument {
   Argument(const Shape& shape, const Range& values)
       : Argument({element_of<T>(), shape}, values.data(), values.size() * sizeof(T)) {
     static_assert(element_of<T>() != 0, "tensors have no such element type");
+  }
+  template <class T>
+  Argument(const Shape& shape, std::vector<T>&& values) : Argument(shape, values) {
+    kept_ = std::make_shared<std::vector<T>>(std::move(values));
   }
   Argument(const TensorType& type, const void* data, std::uint64_t bytes)
       : plain_{nullptr, type.to_c(), data, bytes, {}} {}
@@ -28,6 +34,9 @@ class Argument {
   /// The result of an earlier run, wherever it is.
   Argument(const Result& result) : Argument(result.type(), result.data(), result.type().bytes()) {
     if (result.data() == nullptr) plain_.place.buffer = result.handle();
+  }
+  Argument(Result&& result) : Argument(result) {
+    kept_ = std::make_shared<Result>(std::move(result));
   }
 
   /// The same argument, for the model's input of that name.
@@ -47,9 +56,18 @@ class Argument {
  private:
   std::string name_;
   bp_argument plain_;
+  std::shared_ptr<const void> kept_;
 };
 
 using Arguments = Span<const Argument>;
+
+/// The results of a run. An item of a temporary is moved out of it, so `run(x)[0]` never dangles.
+class Results : public std::vector<Result> {
+ public:
+  Result& operator[](std::size_t index) & { return at(index); }
+  const Result& operator[](std::size_t index) const& { return at(index); }
+  Result operator[](std::size_t index) && { return std::move(at(index)); }
+};
 
 /// See bp_session_options.
 struct SessionOptions {
@@ -79,13 +97,13 @@ class Session : public Handle {
   std::vector<Port> outputs() const { return detail::list_ports(bp_model_list_outputs, handle()); }
   Device device() const { return Device(detail::get<bp_device>(bp_session_get_device, handle())); }
 
-  std::vector<Result> run(Arguments arguments, const RunOptions& options = {}) const {
+  Results run(Arguments arguments, const RunOptions& options = {}) const {
     const Request request(arguments, options);
     std::vector<bp_result> plain(
         options.outputs.empty()
             ? detail::get<std::uint32_t>(bp_model_list_outputs, handle(), nullptr, 0U, 0U)
             : options.outputs.size());
-    std::vector<Result> results;
+    Results results;
     results.reserve(plain.size());
     check(bp_session_run(handle(), request.arguments.data(), detail::count_of(arguments),
                          &request.options, plain.data(), detail::count_of(plain)));

@@ -27,6 +27,11 @@ enum {
 typedef uint32_t bp_optimizer;
 enum { BP_OPTIMIZER_SGD = 0, BP_OPTIMIZER_ADAMW = 1, BP_OPTIMIZER_ADADELTA = 2 };
 
+enum {
+  /* The optimizer's numbers are taken as they are: 0 is 0, and not the default. */
+  BP_TRAINER_EXACT = 1 << 0
+};
+
 typedef struct bp_trainer_options {
   uint32_t size;
   bp_precision precision;
@@ -41,7 +46,7 @@ typedef struct bp_trainer_options {
   /* The weights to leave alone: names, in which * stands for any text. Each must match one. */
   const char* const* frozen;
   uint32_t frozen_count;
-  uint32_t reserved;
+  uint32_t flags;
   /* The output of an ONNX model that the loss reads. By default the first. */
   const char* output_name;
 } bp_trainer_options;

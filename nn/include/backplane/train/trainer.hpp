@@ -1,6 +1,5 @@
 #pragma once
 
-#include <backplane/host/object.h>
 #include <backplane/train/trainer.h>
 
 #include <backplane/nn/session.hpp>
@@ -11,10 +10,10 @@
 
 namespace backplane {
 
-/// See bp_trainer_options, whose defaults a 0 stands for.
+/// See bp_trainer_options. Here 0 is 0, so start from one of the three functions below.
 struct Optimizer {
   bp_optimizer kind = BP_OPTIMIZER_SGD;
-  double rate = 0;
+  double rate = 0.01;
   double weight_decay = 0;
   double momentum = 0;
   double beta2 = 0;
@@ -25,10 +24,10 @@ inline Optimizer sgd(double rate = 0.01, double momentum = 0, double weight_deca
   return {BP_OPTIMIZER_SGD, rate, weight_decay, momentum};
 }
 inline Optimizer adamw(double rate = 0.001, double weight_decay = 0.01) {
-  return {BP_OPTIMIZER_ADAMW, rate, weight_decay};
+  return {BP_OPTIMIZER_ADAMW, rate, weight_decay, 0.9, 0.999, 1e-8};
 }
 inline Optimizer adadelta(double rate = 1, double weight_decay = 0) {
-  return {BP_OPTIMIZER_ADADELTA, rate, weight_decay};
+  return {BP_OPTIMIZER_ADADELTA, rate, weight_decay, 0.9, 0, 1e-6};
 }
 
 /// See bp_trainer_options.
@@ -151,6 +150,7 @@ class Trainer : public Handle {
     explicit PlainOptions(const TrainerOptions& options) {
       for (const std::string& name : options.frozen) frozen_.push_back(name.c_str());
       plain_.size = sizeof plain_;
+      plain_.flags = BP_TRAINER_EXACT;
       plain_.precision = options.precision;
       plain_.loss = options.loss;
       plain_.optimizer = options.optimizer.kind;
