@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "kernels/simd.hpp"
@@ -45,9 +46,47 @@ void interleave_three(float* target, const float* source, Index source_step, Ind
   copy_elements<float>(target + 3 * i, {3, 1}, source + i, {1, source_step}, pixels - i, 3);
 }
 
+/// The lanes of `a` and `b` in turn, from lane `first` of each.
+template <int first, int... i>
+BP_INLINE inline Vec zip(Vec a, Vec b, std::integer_sequence<int, i...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (first + i / 2 + i % 2 * lanes)...);
+}
+
+/// Transposes a square of whole vectors.
+void transpose_square(float* target, Index target_step, const float* source, Index source_step) {
+  constexpr std::make_integer_sequence<int, lanes> all;
+  Vec rows[lanes], zipped[lanes];
+  BP_UNROLL
+  for (int i = 0; i < lanes; ++i) rows[i] = load(source + i * source_step);
+  BP_UNROLL
+  for (int round = 1; round < lanes; round *= 2) {
+    BP_UNROLL
+    for (int i = 0; i < lanes / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + lanes / 2], all);
+      zipped[2 * i + 1] = zip<lanes / 2>(rows[i], rows[i + lanes / 2], all);
+    }
+    BP_UNROLL
+    for (int i = 0; i < lanes; ++i) rows[i] = zipped[i];
+  }
+  BP_UNROLL
+  for (int i = 0; i < lanes; ++i) store(target + i * target_step, rows[i]);
+}
+
 /// The target's columns are next to each other, and so are the source's rows.
 void transpose(float* target, Index target_step, const float* source, Index source_step, Index rows,
                Index columns) {
+  // With AVX-512 a square reads and writes whole cache lines, and each zip is one instruction.
+  if (lanes == 16 && rows >= lanes && columns >= lanes) {
+    for (Index column = 0; column < columns; column += lanes) {
+      for (Index row = 0; row < rows; row += lanes) {
+        // The last square overlaps the one before.
+        const Index i = std::min(row, rows - lanes), j = std::min(column, columns - lanes);
+        transpose_square(target + i * target_step + j, target_step, source + j * source_step + i,
+                         source_step);
+      }
+    }
+    return;
+  }
   const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
   // Sixteen columns at a time fill the target's cache lines while few of the source's are open.
   for (Index first = 0; first < whole_columns; first += 16) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <backplane/kit/philox.hpp>
 
 #include "kernels/math.hpp"
@@ -113,11 +114,18 @@ void fill_random(float* all, Index count, const std::int64_t* key, std::uint32_t
                  Range blocks) {
   const auto seed = static_cast<std::uint64_t>(key[0]);
   const auto counter = static_cast<std::uint64_t>(key[1]);
-  for (Index block = blocks.begin; block < blocks.end; ++block) {
-    const kit::RandomBlock random =
-        kit::random_block(seed, counter, stream, static_cast<std::uint32_t>(block));
-    const Range part = chunk(count, 4, block);
-    for (Index i = 0; i < part.size(); ++i) all[part.begin + i] = random.values[i];
+  for (Index first = blocks.begin; first < blocks.end; first += lanes) {
+    float values[4 * lanes];
+    for (int i = 0; i < lanes; ++i) {
+      const kit::RandomBlock random =
+          kit::random_block(seed, counter, stream, static_cast<std::uint32_t>(first) + i);
+      BP_UNROLL
+      for (int word = 0; word < 4; ++word) values[4 * i + word] = random.values[word];
+    }
+    const Index end = std::min(4 * std::min(first + lanes, blocks.end), count);
+    for_vectors(end - 4 * first, [&](Index at, auto width) BP_INLINE {
+      store(all + 4 * first + at, load(values + at), width);
+    });
   }
 }
 

@@ -21,6 +21,10 @@ BP_KIT_HOST_DEVICE inline RandomBlock random_block(std::uint64_t seed, std::uint
                             static_cast<std::uint32_t>(counter >> 32)};
   auto key_low = static_cast<std::uint32_t>(seed);
   auto key_high = static_cast<std::uint32_t>(seed >> 32);
+  // Unrolled, the rounds let a loop over blocks be vectorized.
+#if !defined(__CUDACC__)
+#pragma GCC unroll 10
+#endif
   for (int round = 0; round < 10; ++round) {
     const std::uint64_t first = std::uint64_t{0xD2511F53U} * words[0];
     const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * words[2];
@@ -31,9 +35,10 @@ BP_KIT_HOST_DEVICE inline RandomBlock random_block(std::uint64_t seed, std::uint
     key_low += 0x9E3779B9U;
     key_high += 0xBB67AE85U;
   }
-  RandomBlock result{};
-  for (int i = 0; i < 4; ++i) result.values[i] = static_cast<float>(words[i] >> 8) * 0x1p-24F;
-  return result;
+  const auto unit = [](std::uint32_t word) {
+    return static_cast<float>(static_cast<std::int32_t>(word >> 8)) * 0x1p-24F;
+  };
+  return {{unit(words[0]), unit(words[1]), unit(words[2]), unit(words[3])}};
 }
 
 }  // namespace backplane::kit
