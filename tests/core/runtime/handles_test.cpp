@@ -48,7 +48,7 @@ TEST_F(Handles, AnyOtherNumberIsRefused) {
 
 TEST_F(Handles, AFailedCallLeavesItsResultZero) {
   bp_buffer buffer = 7;
-  EXPECT_EQ(bp_buffer_allocate(adder.device.handle(), 9, 4, &buffer), BP_INVALID_ARGUMENT);
+  EXPECT_EQ(bp_buffer_allocate(adder.device.handle(), 9, 4, &buffer), BP_UNSUPPORTED);
   EXPECT_EQ(buffer, 0U);
   EXPECT_EQ(bp_buffer_allocate(adder.device.handle(), 0, 4, nullptr), BP_INVALID_ARGUMENT);
 }
