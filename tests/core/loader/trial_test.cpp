@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <backplane/host/operators.hpp>
 #include <cfenv>
 #include <csignal>
 #include <filesystem>
@@ -220,7 +221,8 @@ TEST_F(Linking, APluginThatCannotBeUnmappedIsNeverMistakenForAnotherNorCopiedAga
 }
 
 TEST_F(Linking, FastMathInAPluginLeavesTheHostsFloatingPointModeAlone) {
-  const std::string path = add({.name = "fast", .priority = 9, .build = "fast_math"});
+  const std::string path = plugins / "fast.so";
+  write_file(path, read_file(build_path("tests/fixtures/libbackplane_fast.so")));
   in_child([&] {
     ASSERT_NE(dlopen(path.c_str(), RTLD_NOW), nullptr);
     EXPECT_TRUE(flushes_subnormals()) << "the fixture does not have the fault";
@@ -228,8 +230,19 @@ TEST_F(Linking, FastMathInAPluginLeavesTheHostsFloatingPointModeAlone) {
   in_child([&] {
     std::fesetround(FE_UPWARD);
     const Runtime host = runtime();
-    EXPECT_STREQ(host.open("auto").info().id, "fast:0");
-    EXPECT_FALSE(flushes_subnormals());
+    {
+      const Device device = host.open("auto");
+      EXPECT_EQ(device.id(), "fast:0");
+      EXPECT_FALSE(flushes_subnormals());
+      Graph graph;
+      graph.output(relu(graph.input({BP_F32, {2}})));
+      const Queue queue = device.create_queue();
+      const Buffer x = device.allocate(8), y = device.allocate(8);
+      queue.write(x, std::vector<float>{-1, 2});
+      queue.prepare(graph).run({x}, {y});
+      EXPECT_THAT(queue.read<float>(y), ElementsAre(0, 2));
+      EXPECT_FALSE(flushes_subnormals());
+    }
     host.unload("fast");
     EXPECT_FALSE(flushes_subnormals());
     EXPECT_EQ(std::fegetround(), FE_UPWARD);

@@ -2,6 +2,8 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <gtest/gtest-spi.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -104,6 +106,20 @@ using CudaHost = GpuTest;
 
 TEST_F(CudaHost, ThePluginPassesItsTrialAndIsWhatAutoPicks) {
   EXPECT_EQ(Runtime().open("auto").id(), "cuda:0");
+}
+
+// Not a GpuTest, which starts CUDA.
+TEST(CudaFork, AChildUsesTheGpuThatItsParentListed) {
+  if (Runtime().devices("cuda").empty()) GTEST_SKIP() << "needs a GPU";
+  in_new_process([] {
+    const Runtime runtime;
+    ASSERT_FALSE(runtime.devices("cuda").empty());
+    const pid_t child = fork();
+    if (child == 0) _exit(Doubler(runtime.open("cuda"))(3) == Floats(count, 7) ? 0 : 1);
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  });
 }
 
 // The next two have trials. Without them cuDNN is probed in this process, and makes a context.
