@@ -11,7 +11,8 @@ set_tests_properties(Demo.JudgesClassifiesLearnsAndShutsDown PROPERTIES PASS_REG
   "cpu_generic +accepted.*Ankle boot .right.*epoch 5[^\n]*accuracy [789].*drain queues.*late call")
 
 # Each whole C++ program in these pages is built, and run from the top of the source tree.
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/api.md)
+set(pages README.md docs/api.md docs/models.md)
+list(TRANSFORM pages PREPEND ${PROJECT_SOURCE_DIR}/)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 foreach(page IN LISTS pages)
   cmake_path(GET page STEM stem)
