@@ -27,7 +27,6 @@ function(backplane_bundle application)
     set(arg_COMPONENT ${CMAKE_INSTALL_DEFAULT_COMPONENT_NAME})
   endif()
   get_property(helper GLOBAL PROPERTY BACKPLANE_HELPER)
-  get_property(helper_directory GLOBAL PROPERTY BACKPLANE_HELPER_DIRECTORY)
   get_property(available GLOBAL PROPERTY BACKPLANE_PLUGINS)
 
   set(plugins "")
@@ -56,8 +55,7 @@ function(backplane_bundle application)
     _backplane_install_program(${library} ${arg_LIBRARY_DESTINATION} ${arg_COMPONENT}
                                RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
   endforeach()
-  _backplane_install_program(${helper} ${arg_LIBRARY_DESTINATION}/${helper_directory}
-                             ${arg_COMPONENT})
+  _backplane_install_program(${helper} ${arg_LIBRARY_DESTINATION} ${arg_COMPONENT})
   foreach(plugin IN LISTS plugins)
     _backplane_install_program(${plugin} ${arg_LIBRARY_DESTINATION}/backplane ${arg_COMPONENT})
   endforeach()

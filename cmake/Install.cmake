@@ -7,9 +7,7 @@ set(generated ${PROJECT_BINARY_DIR}/package)
 
 set_target_properties(backplane PROPERTIES EXPORT_NAME core)
 foreach(name abi headers nn nn_headers helper cli)
-  if(TARGET backplane_${name})
-    set_target_properties(backplane_${name} PROPERTIES EXPORT_NAME ${name})
-  endif()
+  set_target_properties(backplane_${name} PROPERTIES EXPORT_NAME ${name})
 endforeach()
 
 install(TARGETS backplane_abi backplane_headers backplane_nn_headers ${backplane_libraries}
@@ -17,11 +15,8 @@ install(TARGETS backplane_abi backplane_headers backplane_nn_headers ${backplane
   RUNTIME COMPONENT runtime
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-if(TARGET backplane_helper)
-  cmake_path(SET helper_destination NORMALIZE ${CMAKE_INSTALL_LIBDIR}/${backplane_helper_directory})
-  install(TARGETS backplane_helper EXPORT BackplaneTargets
-    DESTINATION ${helper_destination} COMPONENT runtime)
-endif()
+install(TARGETS backplane_helper EXPORT BackplaneTargets
+  DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
 foreach(plugin IN LISTS backplane_plugins)
   set(component runtime)
   if(plugin MATCHES "^backplane_cuda")

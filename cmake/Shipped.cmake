@@ -1,5 +1,5 @@
 # Finds what the project ships, once every target exists, and makes those files relocatable as they
-# are built. Sets backplane_libraries, backplane_plugins and backplane_helper_directory.
+# are built. Sets backplane_libraries and backplane_plugins.
 
 function(_backplane_modules_under directory result)
   set(modules "")
@@ -34,13 +34,6 @@ foreach(plugin IN LISTS backplane_plugins)
   set_target_properties(${plugin} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endforeach()
 
-# The helper's place, relative to the core library.
-set(backplane_helper_directory .)
-if(TARGET backplane_helper)
-  get_target_property(helper_output backplane_helper RUNTIME_OUTPUT_DIRECTORY)
-  cmake_path(RELATIVE_PATH helper_output BASE_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-             OUTPUT_VARIABLE backplane_helper_directory)
-  set_property(GLOBAL PROPERTY BACKPLANE_HELPER backplane_helper)
-endif()
-set_property(GLOBAL PROPERTY BACKPLANE_HELPER_DIRECTORY ${backplane_helper_directory})
+# For backplane_bundle.
+set_property(GLOBAL PROPERTY BACKPLANE_HELPER backplane_helper)
 set_property(GLOBAL PROPERTY BACKPLANE_PLUGINS ${backplane_plugins})

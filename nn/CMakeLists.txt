@@ -59,7 +59,6 @@ target_link_libraries(backplane_nn_internal PUBLIC backplane_nn_headers Threads:
 
 backplane_add_library(backplane_nn api/call.cpp api/model.cpp api/session.cpp)
 add_library(Backplane::nn ALIAS backplane_nn)
-target_compile_definitions(backplane_nn PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane_nn PUBLIC backplane_nn_headers PRIVATE backplane_nn_internal)
 
 add_subdirectory(train)
