@@ -1,11 +1,10 @@
 #include "runtime/process_hooks.hpp"
 
-#include <pthread.h>
-
 #include <chrono>
 #include <thread>
 
 #include "platform/exit_hook.hpp"
+#include "platform/fork_hooks.hpp"
 #include "runtime/gate.hpp"
 #include "runtime/queue.hpp"
 #include "runtime/slot.hpp"
@@ -86,7 +85,7 @@ void in_child() {
   if (gate::Logging::is_on_this_thread()) gate::state += gate::one_log_callback;
 }
 
-[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, in_parent, in_child); }
+[[gnu::constructor]] void watch_forks() { add_fork_hooks(before_fork, in_parent, in_child); }
 
 }  // namespace
 
