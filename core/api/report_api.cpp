@@ -1,6 +1,7 @@
 #include <backplane/host/report.h>
 
 #include <backplane/host/boundary.hpp>
+#include <backplane/host/handle.hpp>
 
 #include "loader/machine_report.hpp"
 #include "loader/report.hpp"
@@ -19,10 +20,7 @@ constexpr bp_object_kind report_kind{sizeof report_kind, "report",
 /// The result shares the document, and so outlives the handle.
 Field look_up(bp_report report, const char* pointer) {
   const std::string_view path = required_text(pointer, "pointer");
-  void* root = nullptr;
-  if (const bp_status status = bp_object_enter(report, &report_kind, &root); status != BP_OK) {
-    throw Error(status, bp_last_error());
-  }
+  void* const root = detail::get<void*>(bp_object_enter, report, &report_kind);
   const auto leave = [report](void* /*root*/) { bp_object_leave(report); };
   const std::unique_ptr<void, decltype(leave)> entered(root, leave);
   std::optional<Field> field = static_cast<const Field*>(root)->follow(path);
@@ -41,10 +39,7 @@ bp_status bp_report_create(bp_runtime runtime, const char* request, const char* 
     if (machine != nullptr) other = read_machine_report(machine);
     auto document = std::make_unique<Field>(make_report(*owner->loader().scan(), wanted, other));
     guard_exit();  // Without trials, plugins have been started here.
-    bp_report handle = 0;
-    if (const bp_status status = bp_object_create(0, &report_kind, document.get(), &handle)) {
-      throw Error(status, bp_last_error());
-    }
+    const auto handle = detail::get<bp_report>(bp_object_create, 0U, &report_kind, document.get());
     static_cast<void>(document.release());
     return handle;
   });

@@ -1,6 +1,7 @@
 #include "isolation/remote_device.hpp"
 
 #include <algorithm>
+#include <backplane/abi/tensor_type.hpp>
 #include <cstring>
 
 #include "runtime/services.hpp"
@@ -23,14 +24,6 @@ T& item(T* first, std::uint32_t stride, std::uint32_t index) {
 }
 
 }  // namespace
-
-std::uint64_t bytes_of(const bp_tensor_type& type) {
-  std::uint64_t bytes = bp_element_size(type.element);
-  for (std::uint32_t axis = 0; axis < type.rank; ++axis) {
-    bytes *= static_cast<std::uint64_t>(type.shape[axis]);
-  }
-  return bytes;
-}
 
 RemoteDevice::RemoteDevice(const Launch& launch, std::shared_ptr<Services> services,
                            std::uint64_t deadline_ms)
@@ -83,10 +76,11 @@ std::unique_ptr<RemoteBuffer> RemoteDevice::wrap(void* address, std::uint64_t by
 
 std::unique_ptr<RemoteConstant> RemoteDevice::create_constant(const bp_tensor_type& type,
                                                               const void* data) {
+  const std::size_t bytes = TensorType::from(type).bytes();
   const Block shared_type = heap_.allocate(sizeof type);
-  const Block shared_data = heap_.allocate(bytes_of(type));
+  const Block shared_data = heap_.allocate(bytes);
   *shared_type.as<bp_tensor_type>() = type;
-  std::memcpy(shared_data.local, data, bytes_of(type));
+  std::memcpy(shared_data.local, data, bytes);
   return std::make_unique<RemoteConstant>(
       link_, Request{Operation::create_constant, {shared_type.remote, shared_data.remote}});
 }

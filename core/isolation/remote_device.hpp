@@ -73,6 +73,4 @@ class RemoteDevice {
   bool host_memory_ = false;  ///< BP_TRAIT_HOST_MEMORY.
 };
 
-std::uint64_t bytes_of(const bp_tensor_type& type);
-
 }  // namespace backplane::core::isolation

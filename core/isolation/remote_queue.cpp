@@ -1,6 +1,7 @@
 #include "isolation/remote_queue.hpp"
 
 #include <algorithm>
+#include <backplane/abi/graph_view.hpp>
 #include <cstring>
 
 namespace backplane::core::isolation {
@@ -41,15 +42,12 @@ RemoteQueue::RemoteQueue(RemoteDevice& device)
 std::unique_ptr<RemotePlan> RemoteQueue::prepare(const bp_graph& graph,
                                                  bp_plugin_constant* const* constants) {
   std::unique_ptr<RemotePlan> plan(new RemotePlan{*this, graph.nodes.count, graph.inputs.count});
-  const auto add_edge = [&](std::uint32_t tensor, std::uint32_t replaces) {
-    plan->edges.push_back({bytes_of(BP_ITEM(bp_tensor, graph.tensors, tensor).type), replaces});
-  };
-  for (std::uint32_t i = 0; i < graph.inputs.count; ++i) {
-    add_edge(BP_ITEM(std::uint32_t, graph.inputs, i), BP_NONE);
+  const GraphView view(graph);
+  for (const std::uint32_t input : view.inputs()) {
+    plan->edges.push_back({view.type(input).bytes(), BP_NONE});
   }
-  for (std::uint32_t i = 0; i < graph.outputs.count; ++i) {
-    const bp_output& output = BP_ITEM(bp_output, graph.outputs, i);
-    add_edge(output.tensor, output.replaces);
+  for (std::uint32_t i = 0; i < view.output_count(); ++i) {
+    plan->edges.push_back({view.type(view.output(i).tensor).bytes(), view.output(i).replaces});
   }
   plan->bindings = device_.heap().allocate(plan->edges.size() * sizeof(bp_plugin_binding));
 
