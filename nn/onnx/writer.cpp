@@ -1,11 +1,17 @@
 #include "onnx/writer.hpp"
 
-#include <protozero/pbf_writer.hpp>
-
 #include "onnx/schema.hpp"
 #include "onnx/tensor_proto.hpp"
 
 namespace backplane::nn {
+
+void write_tensor(protozero::pbf_writer& message, const Tensor& tensor, const std::string& name) {
+  for (const std::int64_t extent : tensor.shape()) message.add_int64(proto::tensor::dims, extent);
+  message.add_int32(proto::tensor::data_type, element_to_onnx(tensor.element()));
+  if (!name.empty()) message.add_string(proto::tensor::name, name);
+  message.add_bytes(proto::tensor::raw_data, reinterpret_cast<const char*>(tensor.data()),
+                    tensor.bytes());
+}
 
 std::string write_network(const Network& network) {
   if (network.fields_have_external_data) {
@@ -21,11 +27,7 @@ std::string write_network(const Network& network) {
     }
     protozero::pbf_writer fields(graph);
     protozero::pbf_writer message(fields, proto::graph::initializer);
-    for (const std::int64_t extent : tensor.shape()) message.add_int64(proto::tensor::dims, extent);
-    message.add_int32(proto::tensor::data_type, element_to_onnx(tensor.element()));
-    message.add_string(proto::tensor::name, weight.name);
-    message.add_bytes(proto::tensor::raw_data, reinterpret_cast<const char*>(tensor.data()),
-                      tensor.bytes());
+    write_tensor(message, tensor, weight.name);
   }
   std::string model = network.model_fields;
   protozero::pbf_writer(model).add_message(proto::model::graph, graph);

@@ -9,26 +9,6 @@
 namespace backplane::train {
 namespace {
 
-template <class T>
-std::vector<T> copy_items(const bp_array& array) {
-  std::vector<T> items;
-  items.reserve(array.count);
-  for (std::uint32_t i = 0; i < array.count; ++i) items.push_back(BP_ITEM(T, array, i));
-  return items;
-}
-
-GraphStorage copy_nodes(bp_builder builder) {
-  const auto graph = detail::get_sized<bp_graph>(bp_builder_view, builder);
-  GraphStorage copy;
-  copy.tensors = copy_items<bp_tensor>(graph.tensors);
-  copy.nodes = copy_items<bp_node>(graph.nodes);
-  copy.attributes = copy_items<bp_attribute>(graph.attributes);
-  copy.operands = copy_items<std::uint32_t>(graph.operands);
-  copy.integers = copy_items<std::int64_t>(graph.integers);
-  copy.reals = copy_items<double>(graph.reals);
-  return copy;
-}
-
 Rule rule_for(NodeView node) {
   for (const auto family : {elementwise_rule, movement_rule, reduction_rule, network_rule}) {
     if (const Rule rule = family(node)) return rule;
@@ -119,7 +99,8 @@ std::vector<Value> add_gradients(Value result, Value seed, Values sources) {
     detail::id_in(builder, source);
     require_float(source, "a source");
   }
-  const GraphStorage storage = copy_nodes(builder);
+  const GraphStorage storage =
+      GraphStorage::copy_of(detail::get_sized<bp_graph>(bp_builder_view, builder));
   const bp_graph forward = storage.data();
   const GraphView graph(forward);
   const std::vector<bool> varies = varying_tensors(graph, sources);

@@ -38,10 +38,7 @@ int write_value(pbf_writer& attribute, const Shape& values) {
 
 int write_value(pbf_writer& attribute, const nn::Tensor& value) {
   pbf_writer tensor(attribute, proto::attribute::t);
-  for (const std::int64_t extent : value.shape()) tensor.add_int64(proto::tensor::dims, extent);
-  tensor.add_int32(proto::tensor::data_type, nn::element_to_onnx(value.element()));
-  tensor.add_bytes(proto::tensor::raw_data, reinterpret_cast<const char*>(value.data()),
-                   value.bytes());
+  nn::write_tensor(tensor, value);
   return proto::attribute_type::tensor;
 }
 
