@@ -28,10 +28,6 @@ std::size_t position_of(std::string_view name, const std::vector<Port>& ports, c
   return static_cast<std::size_t>(found - ports.begin());
 }
 
-bool is_named(const bp_argument& argument) {
-  return argument.name != nullptr && *argument.name != '\0';
-}
-
 std::vector<const bp_argument*> in_order(const std::vector<Port>& ports,
                                          Span<const bp_argument> given) {
   std::vector<const bp_argument*> ordered(ports.size());
@@ -63,14 +59,6 @@ std::vector<const bp_argument*> in_order(const std::vector<Port>& ports,
   return ordered;
 }
 
-bool fits(const TensorType& type, const Port& port) {
-  const auto extent_fits = [](std::int64_t given, std::int64_t declared) {
-    return declared < 0 || given == declared;
-  };
-  return (port.element == 0 || type.element == port.element) &&
-         (!port.shape || std::ranges::equal(type.shape, *port.shape, extent_fits));
-}
-
 TensorType checked_type(const bp_argument& argument, const Port& port) try {
   if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
     fail(BP_INVALID_ARGUMENT, "its rank or element type is out of range");
@@ -89,6 +77,18 @@ TensorType checked_type(const bp_argument& argument, const Port& port) try {
 }
 
 }  // namespace
+
+bool is_named(const bp_argument& argument) {
+  return argument.name != nullptr && *argument.name != '\0';
+}
+
+bool fits(const TensorType& type, const Port& port) {
+  const auto extent_fits = [](std::int64_t given, std::int64_t declared) {
+    return declared < 0 || given == declared;
+  };
+  return (port.element == 0 || type.element == port.element) &&
+         (!port.shape || std::ranges::equal(type.shape, *port.shape, extent_fits));
+}
 
 Request::Request(const Network& network, Span<const bp_argument> given,
                  const bp_run_options& options)

@@ -6,6 +6,10 @@
 
 namespace backplane::nn {
 
+bool is_named(const bp_argument& argument);
+/// Whether the port's declaration allows a tensor of that type.
+bool fits(const TensorType& type, const Port& port);
+
 /// The arguments and wanted outputs of one run, checked against the model. It points into the
 /// caller's arguments.
 struct Request {

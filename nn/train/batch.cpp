@@ -3,13 +3,10 @@
 #include <algorithm>
 
 #include "onnx/tensor.hpp"
+#include "session/request.hpp"
 
 namespace backplane::train {
 namespace {
-
-bool is_named(const bp_argument& argument) {
-  return argument.name != nullptr && argument.name[0] != '\0';
-}
 
 TensorType checked_type(const bp_argument& argument, std::size_t position) {
   if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
@@ -38,7 +35,7 @@ Batch::Batch(Span<const bp_argument> arguments, const std::vector<std::string>& 
          " tensor(s)");
   }
   for (const bp_argument& argument : arguments) {
-    if (!is_named(argument)) continue;
+    if (!nn::is_named(argument)) continue;
     const auto position = static_cast<std::size_t>(
         std::find(input_names.begin(), input_names.end(), argument.name) - input_names.begin());
     if (position == input_names.size() || arguments_[position] != nullptr) {
@@ -48,7 +45,8 @@ Batch::Batch(Span<const bp_argument> arguments, const std::vector<std::string>& 
     arguments_[position] = &argument;
   }
   for (const bp_argument& argument : arguments) {
-    if (!is_named(argument)) *std::find(arguments_.begin(), arguments_.end(), nullptr) = &argument;
+    if (!nn::is_named(argument))
+      *std::find(arguments_.begin(), arguments_.end(), nullptr) = &argument;
   }
   for (const bp_argument* argument : arguments_) {
     types_.push_back(checked_type(*argument, types_.size()));

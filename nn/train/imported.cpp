@@ -8,6 +8,7 @@
 #include "onnx/tensor_proto.hpp"
 #include "onnx/writer.hpp"
 #include "passes/simplify.hpp"
+#include "session/request.hpp"
 #include "train/onnx_rewrite.hpp"
 
 namespace backplane::train {
@@ -79,11 +80,7 @@ std::size_t find_output(const nn::Network& network, std::string_view name) {
 }
 
 void check_input(const Port& port, const TensorType& given) {
-  const auto fits = [](std::int64_t declared, std::int64_t extent) {
-    return declared < 0 || declared == extent;
-  };
-  if ((port.element != 0 && port.element != given.element) ||
-      (port.shape && !std::ranges::equal(*port.shape, given.shape, fits))) {
+  if (!nn::fits(given, port)) {
     fail(BP_INVALID_ARGUMENT, "the model's input '", port.name, "' is ", declared_type(port),
          ", but the batch has ", given);
   }
