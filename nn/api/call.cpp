@@ -35,10 +35,6 @@ struct CallObject {
   Executable executable;
 };
 
-void require_callback(bp_step_callback report) {
-  if (report == nullptr) fail(BP_INVALID_ARGUMENT, "the argument 'report' is NULL");
-}
-
 }  // namespace
 
 bp_status bp_call_create(bp_session session, bp_queue queue, const bp_argument* arguments,
@@ -79,7 +75,7 @@ bp_status bp_call_run(bp_call call, const bp_binding* inputs, uint32_t input_cou
 
 bp_status bp_call_explain(bp_call call, bp_step_callback report, void* user) {
   return guarded([&] {
-    require_callback(report);
+    required(report, "report");
     const Entered<CallObject> entered(call);
     for (const PlacedNode& node : entered->executable.nodes) {
       bp_step step = entered->step(&node, node.device, bp_op_name(node.op));
@@ -93,7 +89,7 @@ bp_status bp_call_profile(bp_call call, const bp_binding* inputs, uint32_t input
                           const bp_binding* outputs, uint32_t output_count, bp_step_callback report,
                           void* user) {
   return guarded([&] {
-    require_callback(report);
+    required(report, "report");
     const Entered<CallObject> entered(call);
     std::unique_lock lock(entered->running);
     const std::vector<Executable::TimedStep> timed =

@@ -36,6 +36,12 @@ bp_handle publish(bp_handle parent, std::unique_ptr<T> object) {
   return handle;
 }
 
+/// Another handle to the same object.
+template <class Object>
+Object duplicate(bp_handle handle) {
+  return Object(detail::get<bp_handle>(bp_duplicate, handle));
+}
+
 /// Keeps the object behind a handle alive for one call.
 template <class T>
 class Entered {

@@ -1,5 +1,7 @@
 #include "session/devices.hpp"
 
+#include <backplane/host/object.h>
+
 #include <backplane/host/runtime.hpp>
 
 namespace backplane::nn {

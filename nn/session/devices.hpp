@@ -1,18 +1,10 @@
 #pragma once
 
-#include <backplane/host/object.h>
-
 #include <backplane/host/device.hpp>
 #include <deque>
 #include <mutex>
 
 namespace backplane::nn {
-
-/// Another handle to the same object.
-template <class Object>
-Object duplicate(bp_handle handle) {
-  return Object(detail::get<bp_handle>(bp_duplicate, handle));
-}
 
 struct OpenDevice {
   explicit OpenDevice(Device opened) : device(std::move(opened)), info(device.info()) {}

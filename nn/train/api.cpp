@@ -52,9 +52,8 @@ bp_trainer create(bp_device device, std::unique_ptr<Definition> network,
   for (const char* pattern : required_array(options.frozen, options.frozen_count, "frozen")) {
     network->freeze(std::string(required_text(pattern, "frozen")));
   }
-  Device own(detail::get<bp_device>(bp_duplicate, device));
-  return nn::publish(device,
-                     std::make_unique<TrainerObject>(std::move(own), std::move(network), options));
+  return nn::publish(device, std::make_unique<TrainerObject>(nn::duplicate<Device>(device),
+                                                             std::move(network), options));
 }
 
 template <class Body>
