@@ -51,6 +51,10 @@ bool wants_colour(std::FILE* stream) {
          (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
+void note(std::string_view text) {
+  std::fprintf(stderr, "backplane: note: %s\n", printable(text).c_str());
+}
+
 void print_json(const nlohmann::ordered_json& result) {
   std::puts(result.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace).c_str());
 }

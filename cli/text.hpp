@@ -17,6 +17,9 @@ std::string printable_lines(std::string_view text);
 /// Whether the stream is a terminal whose user has not turned colour off.
 bool wants_colour(std::FILE* stream);
 
+/// Tells the user of something that is no failure, on standard error.
+void note(std::string_view text);
+
 /// Prints a command's JSON result on standard output.
 void print_json(const nlohmann::ordered_json& result);
 

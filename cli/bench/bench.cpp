@@ -26,10 +26,6 @@ struct Measurement {
   std::uint64_t peak_bytes = 0;
 };
 
-void note(const std::string& text) {
-  std::fprintf(stderr, "backplane: note: %s\n", printable(text).c_str());
-}
-
 std::string figure(const char* format, double value) {
   char text[32] = "-";
   if (value > 0) std::snprintf(text, sizeof text, format, value);

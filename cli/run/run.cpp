@@ -25,10 +25,6 @@ double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-void note(const std::string& text) {
-  std::fprintf(stderr, "backplane: note: %s\n", printable(text).c_str());
-}
-
 void print_field(const char* field, const std::string& text) {
   std::printf("%-7s %s\n", field, printable(text).c_str());
 }
