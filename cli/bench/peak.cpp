@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "bench/timing.hpp"
-#include "bench/workload.hpp"
+#include "run/prepared.hpp"
 
 namespace backplane::cli {
 namespace {

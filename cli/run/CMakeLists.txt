@@ -8,6 +8,7 @@ target_sources(backplane_commands PRIVATE
   npy.cpp
   picture.cpp
   picture_tensor.cpp
+  prepared.cpp
   run.cpp
   steps.cpp
   summary.cpp)

@@ -10,6 +10,7 @@
 #include "inputs.hpp"
 #include "labels.hpp"
 #include "npy.hpp"
+#include "prepared.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 #include "text.hpp"
@@ -55,40 +56,14 @@ std::vector<backplane::Argument> arguments_for(const std::vector<Port>& ports,
   return arguments;
 }
 
-/// A call with its inputs on the device, and room there for its outputs.
-class BoundCall {
- public:
-  BoundCall(const Device& device, const Queue& queue, const Call& call,
-            const std::vector<Input>& inputs)
-      : queue_(queue), call_(call) {
-    const auto allocate = [&](const TensorType& type) -> bp_binding {
-      return buffers_.emplace_back(device.allocate(std::max<std::size_t>(type.bytes(), 1)));
-    };
-    for (const Input& input : inputs) {
-      queue.write(inputs_.emplace_back(allocate(input.tensor.type)), input.tensor.bytes);
-    }
-    for (const TensorType& type : call.output_types()) outputs_.push_back(allocate(type));
+/// Puts the inputs on the device, and makes room there for the call's outputs.
+void bind_call(const Call& call, const std::vector<Input>& inputs, Prepared& prepared) {
+  for (const Input& input : inputs) {
+    prepared.add_input(input.tensor.bytes.data(), input.tensor.bytes.size());
   }
-
-  std::vector<HostTensor> run() const {
-    queue_.wait(call_.run(inputs_, outputs_));
-    std::vector<HostTensor> results;
-    for (const TensorType& type : call_.output_types()) {
-      const bp_binding source = outputs_[results.size()];
-      queue_.read(source, results.emplace_back(type).bytes.data(), type.bytes());
-    }
-    return results;
-  }
-
-  std::vector<Step> profile() const { return call_.profile(inputs_, outputs_); }
-
- private:
-  const Queue& queue_;
-  const Call& call_;
-  std::vector<Buffer> buffers_;
-  std::vector<bp_binding> inputs_;
-  std::vector<bp_binding> outputs_;
-};
+  for (const TensorType& type : call.output_types()) prepared.add_output(type);
+  prepared.run = [&call](Bindings reads, Bindings writes) { return call.run(reads, writes); };
+}
 
 void make_directory(const std::string& directory) {
   std::error_code error;
@@ -139,12 +114,12 @@ class Run final : public Command {
 
     const Runtime runtime(shared.runtime);
     const Device device = runtime.open(shared.device, shared.device_options);
-    const Queue queue = device.create_queue();
+    Prepared prepared(device);
     Clock::time_point start = Clock::now();
     const Session session(device, model,
                           {.precision = shared.precision, .fallback = !no_fallback_});
     model.reset();
-    const Call call = session.prepare(queue, arguments_for(ports, inputs.tensors));
+    const Call call = session.prepare(prepared.queue(), arguments_for(ports, inputs.tensors));
     const double preparing = milliseconds_since(start);
     check_labels(call.output_types());
 
@@ -159,9 +134,10 @@ class Run final : public Command {
     }
 
     if (!output_directory_.empty()) make_directory(output_directory_);
-    const BoundCall bound(device, queue, call, inputs.tensors);
+    bind_call(call, inputs.tensors, prepared);
     start = Clock::now();
-    const std::vector<HostTensor> outputs = bound.run();
+    prepared();
+    const std::vector<HostTensor> outputs = prepared.results();
     const double running = milliseconds_since(start);
 
     for (const std::string& text : inputs.notes) note(text);
@@ -170,7 +146,7 @@ class Run final : public Command {
     std::printf("time    %.1f ms to prepare, %.1f ms for the first run\n", preparing, running);
     if (!output_directory_.empty()) write_outputs(output_directory_, outputs);
     if (!profile_path_.empty()) {
-      write_bytes(profile_path_, {trace_json(bound.profile())});
+      write_bytes(profile_path_, {trace_json(call.profile(prepared.inputs(), prepared.outputs()))});
       print_field("wrote", profile_path_);
     }
     return 0;

@@ -1,4 +1,4 @@
-#include "bench/workload.hpp"
+#include "prepared.hpp"
 
 namespace backplane::cli {
 
