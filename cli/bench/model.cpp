@@ -40,8 +40,7 @@ class ModelWorkload final : public Workload {
 
   void set_up() override {
     if (!judge_.empty()) return;
-    for (const bp_device_info& info : runtime_.devices()) {
-      if (info.plugin != std::string_view("cpu_generic")) continue;
+    for (const bp_device_info& info : runtime_.devices("cpu_generic")) {
       const Device device = runtime_.open(info.id);
       const Prepared prepared = prepare(device, BP_PRECISION_F32);
       prepared();

@@ -20,7 +20,8 @@ std::string model() { return source_path("examples/demo/classifier.onnx"); }
 ProcessResult bench(const std::string& bug, std::vector<std::string> words) {
   words.insert(words.begin(), {build_path("bin/backplane"), "bench", "--seconds", "0", "--plugins",
                                generic(), "--plugins", build_path("tests/check")});
-  return run_process(words, {"PLANTED_BUG=" + bug, "HONEST_PLUGIN=" + generic()});
+  return run_process(words,
+                     {"PLANTED_BUG=" + bug, "HONEST_PLUGIN=" + generic(), "BACKPLANE_LOG=debug"});
 }
 
 TEST(Bench, TimesTheBuiltInKernelsThatAreRightAndNoOthers) {
@@ -54,6 +55,13 @@ TEST(Bench, GivesNoTimeForAModelThatADeviceGetsWrong) {
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.out, ::testing::ContainsRegex("planted:0 +FAILED: wrong results"));
   EXPECT_THAT(result.out, ::testing::ContainsRegex("cpu_generic:0 .* ####"));
+}
+
+TEST(Bench, TriesNoPluginBeyondTheRequestAndTheJudge) {
+  const ProcessResult result = bench("", {model(), "--device", "cpu_generic"});
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_THAT(result.err, HasSubstr("try " + generic()));
+  EXPECT_THAT(result.err, ::testing::Not(HasSubstr("libbackplane_planted")));
 }
 
 TEST(Bench, SaysWhyADeviceIsMissing) {
