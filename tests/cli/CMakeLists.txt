@@ -1,2 +1,3 @@
 add_subdirectory(run)
 add_subdirectory(bench)
+add_subdirectory(check)
