@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "nn/onnx_builder.hpp"
+#include "support/failure.hpp"
 #include "support/files.hpp"
 
 namespace backplane::testing {
@@ -33,15 +34,6 @@ inline Floats values_of(const Result& result) {
 /// The first output of a model with one input, on cpu_generic.
 inline Floats run_once(const Model& model, const Shape& shape, const Floats& x) {
   return values_of(Session(make_runtime().open("cpu_generic"), model).run({{shape, x}})[0]);
-}
-
-/// As in "BP_BAD_FILE: it is empty"; "BP_OK" if the body does not throw.
-template <class Body>
-std::string failure_of(Body&& body) {
-  std::string message;
-  const bp_status status =
-      capture_status(body, [&](const char* text) { message = concat(": ", text); });
-  return bp_status_name(status) + message;
 }
 
 /// Sets a variable of the environment for as long as it lives.

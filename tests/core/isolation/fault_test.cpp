@@ -34,10 +34,10 @@ TEST_P(IsolatedFault, LosesTheDeviceWithItsCauseAndAFreshWorkerServes) {
   relu.verify();
 
   const auto lost = lost_because(GetParam().cause);
-  EXPECT_THAT(error_of([&] { relu({trigger(GetParam().fault), 0, 0}); }), lost);
+  EXPECT_THAT(failure_of([&] { relu({trigger(GetParam().fault), 0, 0}); }), lost);
   EXPECT_THAT(children_of(getpid()), IsEmpty());
-  EXPECT_THAT(error_of([&] { relu.verify(); }), lost);
-  EXPECT_THAT(error_of([&] { relu.device.allocate(64); }), lost);
+  EXPECT_THAT(failure_of([&] { relu.verify(); }), lost);
+  EXPECT_THAT(failure_of([&] { relu.device.allocate(64); }), lost);
 
   Relu(relu.device.reopen()).verify();
 }
@@ -58,12 +58,12 @@ TEST(IsolatedDevice, HoldsAPollingHostToTheDeadlineToo) {
   const bp_ticket ticket = relu.start({trigger(Fault::hang_in_queue), 0, 0});
   EXPECT_FALSE(relu.queue.wait(ticket, 1ms));
   const auto poll = [&] { eventually([&] { return relu.queue.wait(ticket, 0ms); }); };
-  EXPECT_THAT(error_of(poll), lost_because("deadline"));
+  EXPECT_THAT(failure_of(poll), lost_because("deadline"));
 }
 
 TEST(IsolatedDevice, StaysUsableAfterAnOrdinaryError) {
   const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated()));
-  const std::string error = error_of([&] { relu({trigger(Fault::late_error), 0, 0}); });
+  const std::string error = failure_of([&] { relu({trigger(Fault::late_error), 0, 0}); });
   EXPECT_THAT(error, AllOf(StartsWith("BP_INVALID_ARGUMENT"), HasSubstr("the queued work failed")));
   relu.verify();
 }
@@ -81,7 +81,7 @@ TEST(IsolatedDevice, WakesEveryCallerWhenItsWorkerDies) {
     queue.prepare(graph).run({x}, {device.allocate(4)});
   };
   std::future<std::string> callers[6];
-  for (auto& caller : callers) caller = std::async(std::launch::async, error_of, hang);
+  for (auto& caller : callers) caller = std::async(std::launch::async, failure_of, hang);
   std::this_thread::sleep_for(100ms);
   kill(worker, SIGKILL);
   for (auto& caller : callers) EXPECT_THAT(caller.get(), lost_because("SIGKILL"));
@@ -95,7 +95,7 @@ TEST(IsolatedDevice, TurnsGarbageInSharedMemoryIntoErrorsAtWorst) {
       relu({trigger(Fault::scribble), static_cast<float>(seed), 0});
       relu.verify();
     };
-    EXPECT_THAT(error_of(use), AnyOf("no error", StartsWith("BP_DEVICE_LOST"))) << seed;
+    EXPECT_THAT(failure_of(use), AnyOf("BP_OK", StartsWith("BP_DEVICE_LOST"))) << seed;
   }
 }
 
@@ -104,7 +104,7 @@ TEST(IsolatedDevice, KeepsLentMemoryReadableAfterItsWorkerDies) {
   relu.verify();
   const Loan loan = relu.output.lend();
   kill(worker_of(getpid()), SIGKILL);
-  EXPECT_TRUE(eventually([&] { return error_of([&] { relu.verify(); }) != "no error"; }));
+  EXPECT_TRUE(eventually([&] { return failure_of([&] { relu.verify(); }) != "BP_OK"; }));
   EXPECT_EQ(loan.data<float>()[2], 3);
 }
 
@@ -151,7 +151,7 @@ TEST(IsolatedDevice, SurvivesAThousandKillsAtRandomMoments) {
                                      kill(worker, SIGKILL);
                                    });
     std::mt19937 sizes(random());
-    return error_of([&] {
+    return failure_of([&] {
       for (;; ++finished) {
         use_thoroughly(device, 1 << sizes() % 17, static_cast<float>(finished % 1000));
       }

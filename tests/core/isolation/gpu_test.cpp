@@ -30,7 +30,7 @@ TEST_F(IsolatedGpu, GivesRightResultsAfterAnIllegalMemoryAccess) {
   for (int round = 0; round < 3; ++round) {
     const Relu relu(runtime.open("fragile_gpu", isolated()));
     relu.verify();
-    const std::string error = error_of([&] { relu({trigger(Fault::illegal_access), 0, 0}); });
+    const std::string error = failure_of([&] { relu({trigger(Fault::illegal_access), 0, 0}); });
     EXPECT_THAT(error, AllOf(StartsWith("BP_DEVICE_LOST"), HasSubstr("ILLEGAL_ADDRESS")));
     bystander.verify();
   }

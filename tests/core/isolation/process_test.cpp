@@ -56,7 +56,7 @@ TEST(Worker, DiesWithAKilledHostAndLeavesNoFile) {
     for (const char* name : {"HOME", "TMPDIR", "XDG_RUNTIME_DIR"}) {
       setenv(name, home.path().c_str(), 1);
     }
-    error_of([&] {
+    failure_of([&] {
       const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated()));
       close(ready[1]);
       relu({trigger(Fault::hang), 0, 0});
@@ -81,7 +81,7 @@ TEST(Worker, IsUntouchedByAForkedChildOfTheHost) {
   auto relu = std::make_unique<Relu>(Runtime(fragile_runtime()).open("cpu", isolated()));
   const pid_t child = fork();
   if (child == 0) {
-    const bool refused = error_of([&] { relu->verify(); }).starts_with("BP_FORKED");
+    const bool refused = failure_of([&] { relu->verify(); }).starts_with("BP_FORKED");
     relu.reset();
     _exit(refused ? 0 : 1);
   }
@@ -94,14 +94,14 @@ TEST(Worker, IsUntouchedByAForkedChildOfTheHost) {
 TEST(Worker, HasItsCrashNamedThoughTheHostIgnoresSigchld) {
   const auto previous = std::signal(SIGCHLD, SIG_IGN);
   const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated()));
-  EXPECT_THAT(error_of([&] { relu({trigger(Fault::segfault), 0, 0}); }), HasSubstr("SIGSEGV"));
+  EXPECT_THAT(failure_of([&] { relu({trigger(Fault::segfault), 0, 0}); }), HasSubstr("SIGSEGV"));
   std::signal(SIGCHLD, previous);
 }
 
 TEST(Worker, LetsPluginsWhoseLibrariesClashWorkSideBySide) {
   const Runtime runtime(fragile_runtime());
   const Relu first(runtime.open("fragile_old"));
-  EXPECT_THAT(error_of([&] { runtime.open("fragile_new"); }),
+  EXPECT_THAT(failure_of([&] { runtime.open("fragile_new"); }),
               AllOf(StartsWith("BP_NO_DEVICE"), HasSubstr("--isolate")));
   const Relu second(runtime.open("fragile_new", isolated()));
   first.verify();

@@ -27,7 +27,7 @@ TEST(IsolatedSession, ReportsTheFailedCallAndServesTheNextIfAskedToRecover) {
   const Runtime runtime(fragile_runtime());
   const Session session(runtime.open("fragile:0", isolated()), relu_model(), {.recover = true});
   for (const Fault fault : {Fault::segfault, Fault::sticky_error, Fault::exit}) {
-    EXPECT_THAT(error_of([&] { run(session, {trigger(fault), 0, 0}); }), lost_because("worker"));
+    EXPECT_THAT(failure_of([&] { run(session, {trigger(fault), 0, 0}); }), lost_because("worker"));
     EXPECT_EQ(run(session, {-1, 2, 3}), (Floats{0, 2, 3}));
   }
 }
@@ -35,7 +35,7 @@ TEST(IsolatedSession, ReportsTheFailedCallAndServesTheNextIfAskedToRecover) {
 TEST(IsolatedSession, StaysLostUnlessAskedToRecover) {
   const Session session(Runtime(fragile_runtime()).open("fragile:0", isolated()), relu_model());
   for (const float x : {trigger(Fault::segfault), 1.0F}) {
-    EXPECT_THAT(error_of([&] { run(session, {x, 0, 0}); }), lost_because("SIGSEGV"));
+    EXPECT_THAT(failure_of([&] { run(session, {x, 0, 0}); }), lost_because("SIGSEGV"));
   }
 }
 

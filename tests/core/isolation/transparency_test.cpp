@@ -67,7 +67,7 @@ TEST(IsolatedDevice, KeepsToItsMemoryLimit) {
       Runtime(fragile_runtime()).open("cpu", {.memory_limit = 1 << 20, .isolated = true});
   const Buffer kept = device.allocate(1 << 19);
   EXPECT_EQ(device.memory().buffers, 1 << 19);
-  EXPECT_THAT(error_of([&] { device.allocate(1 << 20); }), StartsWith("BP_OUT_OF_MEMORY"));
+  EXPECT_THAT(failure_of([&] { device.allocate(1 << 20); }), StartsWith("BP_OUT_OF_MEMORY"));
   EXPECT_EQ(device.allocate(1 << 18).size(), 1 << 18);
 }
 
@@ -95,7 +95,7 @@ TEST(IsolatedDevice, ForwardsEveryLogMessageBeforeTheCallReturns) {
 
 TEST(IsolatedDevice, CancelsARunFromAnotherThread) {
   const Relu relu(Runtime(fragile_runtime()).open("fragile:0", isolated()));
-  auto run = std::async(std::launch::async, error_of, [&] {
+  auto run = std::async(std::launch::async, failure_of, [&] {
     relu({trigger(Fault::await_cancel), 0, 0});
   });
   while (run.wait_for(10ms) != std::future_status::ready) relu.queue.cancel();

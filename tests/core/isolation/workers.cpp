@@ -15,7 +15,7 @@ struct Status {
   pid_t parent = 0;
 };
 
-Status status_of(const std::string& process) {
+Status process_status(const std::string& process) {
   std::string line;
   std::getline(std::ifstream("/proc/" + process + "/stat"), line);
   Status status;
@@ -57,20 +57,11 @@ void Relu::verify() const {
   if ((*this)({-1, 2, 3}) != Floats{0, 2, 3}) throw std::logic_error("relu gave a wrong result");
 }
 
-std::string error_of(const std::function<void()>& body) {
-  try {
-    body();
-    return "no error";
-  } catch (const Error& error) {
-    return concat(bp_status_name(error.status()), ": ", error.what());
-  }
-}
-
 std::vector<pid_t> children_of(pid_t parent) {
   std::vector<pid_t> children;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const std::string name = entry.path().filename();
-    if (std::isdigit(name[0]) != 0 && status_of(name).parent == parent) {
+    if (std::isdigit(name[0]) != 0 && process_status(name).parent == parent) {
       children.push_back(std::stoi(name));
     }
   }
@@ -87,7 +78,7 @@ pid_t worker_of(pid_t host) {
 }
 
 bool is_running(pid_t process) {
-  const char state = status_of(std::to_string(process)).state;
+  const char state = process_status(std::to_string(process)).state;
   return state != 'X' && state != 'Z';
 }
 

@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "fault.hpp"
+#include "support/failure.hpp"
 
 namespace backplane::testing {
 
@@ -33,10 +34,7 @@ struct Relu {
   Plan plan;
 };
 
-/// The status and message that the body throws, as in "BP_FAILED: the cause", or "no error".
-std::string error_of(const std::function<void()>& body);
-
-/// Matches what error_of gives.
+/// Matches what failure_of gives.
 inline auto lost_because(const char* cause) {
   return ::testing::AllOf(::testing::StartsWith("BP_DEVICE_LOST"), ::testing::HasSubstr(cause));
 }

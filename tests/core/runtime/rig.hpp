@@ -7,6 +7,7 @@
 
 #include "adder.hpp"
 #include "fixtures/vendor.hpp"
+#include "support/failure.hpp"
 #include "support/files.hpp"
 
 namespace backplane::testing {
@@ -31,11 +32,6 @@ inline bool has_device(const std::string& plugin) {
   } catch (const Error&) {
     return false;
   }
-}
-
-template <class Body>
-bp_status status_of(Body&& body) {
-  return capture_status(body, bp_set_last_error);
 }
 
 template <class Condition>

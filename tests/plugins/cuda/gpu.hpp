@@ -5,6 +5,8 @@
 
 #include <backplane/backplane.hpp>
 
+#include "support/failure.hpp"
+
 namespace backplane::testing {
 
 /// Skips without a GPU. With one, a plugin that cannot be opened is a failure.
@@ -18,10 +20,5 @@ class GpuTest : public ::testing::Test {
   /// The trial has its own test, and takes longer than most of the others.
   Runtime runtime{RuntimeOptions{.skip_trials = true}};
 };
-
-template <class Body>
-bp_status status_of(Body&& body) {
-  return capture_status(body, [](const char*) {});
-}
 
 }  // namespace backplane::testing
