@@ -63,7 +63,7 @@ void check_kind(Attribute& attribute) {
   }
 }
 
-void take_attributes(const Operator& op, Span<const Attribute> given, Draft& draft) {
+void take_attributes(const Operator& op, Span<const Attribute> given, NodeDraft& draft) {
   for (const Attribute& attribute : given) {
     const char* name = attribute_name(attribute.key);
     if (name == nullptr)
@@ -114,7 +114,7 @@ std::uint32_t add_node(GraphStorage& graph, bp_op op, TensorIds inputs,
   types.reserve(reads.size());
   for (const std::uint32_t tensor : reads) types.push_back(type_of(graph, tensor));
 
-  Draft draft{types};
+  NodeDraft draft{types};
   try {
     check_inputs(*known, types);
     take_attributes(*known, attributes, draft);

@@ -24,16 +24,16 @@ bp_element checked_element(std::int64_t element) {
 
 }  // namespace
 
-Attribute& Draft::operator[](bp_attr key) {
+Attribute& NodeDraft::operator[](bp_attr key) {
   return *std::ranges::find(attributes, key, &Attribute::key);
 }
 
-std::int64_t Draft::integer(bp_attr key, std::int64_t lowest, std::int64_t highest) {
+std::int64_t NodeDraft::integer(bp_attr key, std::int64_t lowest, std::int64_t highest) {
   return list(key, 1, lowest, highest)[0];
 }
 
-const Shape& Draft::list(bp_attr key, std::size_t count, std::int64_t lowest,
-                         std::int64_t highest) {
+const Shape& NodeDraft::list(bp_attr key, std::size_t count, std::int64_t lowest,
+                             std::int64_t highest) {
   Shape& values = (*this)[key].integers;
   if (values.size() == 1) values = Shape::filled(count, values[0]);
   if (values.size() != count) {
@@ -49,13 +49,13 @@ const Shape& Draft::list(bp_attr key, std::size_t count, std::int64_t lowest,
   return values;
 }
 
-std::size_t Draft::axis(std::size_t rank) {
+std::size_t NodeDraft::axis(std::size_t rank) {
   std::int64_t& value = (*this)[BP_ATTR_AXIS].integers[0];
   value = normal_axis(value, rank);
   return static_cast<std::size_t>(value);
 }
 
-Shape& Draft::axes(std::size_t rank) {
+Shape& NodeDraft::axes(std::size_t rank) {
   Shape& values = (*this)[BP_ATTR_AXES].integers;
   for (std::int64_t& value : values) {
     value = normal_axis(value, rank);
@@ -66,13 +66,13 @@ Shape& Draft::axes(std::size_t rank) {
   return values;
 }
 
-const Shape& Draft::shape() {
+const Shape& NodeDraft::shape() {
   const Shape& extents = (*this)[BP_ATTR_SHAPE].integers;
   check_shape(extents);
   return extents;
 }
 
-bp_element Draft::element() { return checked_element((*this)[BP_ATTR_ELEMENT].integers[0]); }
+bp_element NodeDraft::element() { return checked_element((*this)[BP_ATTR_ELEMENT].integers[0]); }
 
 void check_shape(const Shape& shape) {
   // An empty tensor's other extents count too, so that its strides cannot overflow.

@@ -21,7 +21,7 @@ struct Attribute {
 
 /// A node on its way into a graph. Its operator's rule checks it, puts its attributes into their
 /// normal form and says what it makes. A rule throws a message that does not name the operator.
-struct Draft {
+struct NodeDraft {
   Span<const TensorType> inputs;
   std::array<Attribute, most_attributes> attributes = {};
   std::array<TensorType, most_outputs> outputs = {};

@@ -23,7 +23,7 @@ struct Operator {
   std::uint32_t fewest_inputs;
   std::uint32_t most_inputs;
   Elements elements;
-  void (*rule)(Draft&);
+  void (*rule)(NodeDraft&);
   std::array<Parameter, most_attributes> parameters = {};  ///< Unused ones have the key 0.
   void (*expand)(Expansion&) = nullptr;                    ///< Set for a composite.
 };

@@ -18,7 +18,7 @@ void require_shape(const Shape& found, const Shape& expected, const char* what) 
   }
 }
 
-void require_one_element_type(const Draft& node) {
+void require_one_element_type(const NodeDraft& node) {
   for (const TensorType& input : node.inputs) {
     require(input.element == node.inputs[0].element, "the element types differ; cast one");
   }
@@ -42,7 +42,8 @@ Shape broadcast_together(Ints a, Ints b) {
 }
 
 /// Checks that the elements STARTS + i * STRIDES, for each i of `part`, lie within `whole`.
-void check_lattice(Draft& node, const Shape& part, const Shape& whole, std::int64_t least_stride) {
+void check_lattice(NodeDraft& node, const Shape& part, const Shape& whole,
+                   std::int64_t least_stride) {
   require(part.size() == whole.size(), "'shape' needs the rank of the input");
   const Shape& starts = node.list(BP_ATTR_STARTS, whole.size(), INT64_MIN, INT64_MAX);
   node.list(BP_ATTR_STRIDES, whole.size(), least_stride, INT64_MAX);
@@ -60,7 +61,7 @@ void check_lattice(Draft& node, const Shape& part, const Shape& whole, std::int6
   }
 }
 
-void check_element_indices(Draft& node) {
+void check_element_indices(NodeDraft& node) {
   const TensorType& x = node.inputs[0];
   const TensorType& indices = node.inputs[1];
   require_indices(indices);
@@ -78,7 +79,7 @@ std::size_t spatial_rank(const Shape& x) {
 }
 
 /// The shape that sliding a window over x gives, with the channels of x.
-Shape slide(Draft& node, const Shape& x, Ints window) {
+Shape slide(NodeDraft& node, const Shape& x, Ints window) {
   const std::size_t rank = window.size();
   const Shape& strides = node.list(BP_ATTR_STRIDES, rank, 1, most_window);
   const Shape& pads = node.list(BP_ATTR_PADS, 2 * rank, 0, most_window);
@@ -97,7 +98,7 @@ Shape slide(Draft& node, const Shape& x, Ints window) {
   return y;
 }
 
-Shape convolved(Draft& node, const Shape& x, const Shape& w) {
+Shape convolved(NodeDraft& node, const Shape& x, const Shape& w) {
   require_one_element_type(node);
   require(w.size() == 2 + spatial_rank(x), "the weights need the rank of the data");
   const std::int64_t groups = node.integer(BP_ATTR_GROUPS, 1, most_window);
@@ -110,12 +111,12 @@ Shape convolved(Draft& node, const Shape& x, const Shape& w) {
   return y;
 }
 
-Shape pooled(Draft& node, const Shape& x) {
+Shape pooled(NodeDraft& node, const Shape& x) {
   return slide(node, x, node.list(BP_ATTR_WINDOW, spatial_rank(x), 1, most_window));
 }
 
 /// The inputs are the parameter, its gradient, the states and then scalars.
-void optimizer_step(Draft& node, std::size_t states) {
+void optimizer_step(NodeDraft& node, std::size_t states) {
   require_one_element_type(node);
   for (std::size_t i = 1; i < node.inputs.size(); ++i) {
     const bool scalar = i >= 2 + states;
@@ -139,21 +140,21 @@ IntegerRange range_of(bp_element element) {
 
 namespace rules {
 
-void unary(Draft& node) { node.make(node.inputs[0]); }
+void unary(NodeDraft& node) { node.make(node.inputs[0]); }
 
-void cast(Draft& node) { node.make(TensorType{node.element(), node.inputs[0].shape}); }
+void cast(NodeDraft& node) { node.make(TensorType{node.element(), node.inputs[0].shape}); }
 
-void binary(Draft& node) {
+void binary(NodeDraft& node) {
   require_one_element_type(node);
   node.make(broadcast_together(node.inputs[0].shape, node.inputs[1].shape));
 }
 
-void comparison(Draft& node) {
+void comparison(NodeDraft& node) {
   binary(node);
   node.outputs[0].element = BP_BOOL;
 }
 
-void select(Draft& node) {
+void select(NodeDraft& node) {
   const TensorType& a = node.inputs[1];
   const TensorType& b = node.inputs[2];
   require(a.element == b.element, "the two choices have different element types");
@@ -161,7 +162,7 @@ void select(Draft& node) {
   node.make(TensorType{a.element, broadcast_together(node.inputs[0].shape, choices)});
 }
 
-void fill(Draft& node) {
+void fill(NodeDraft& node) {
   const bp_element element = node.element();
   Attribute& value = node[BP_ATTR_VALUE];
   if (is_float(element)) {
@@ -177,26 +178,26 @@ void fill(Draft& node) {
   node.make(TensorType{element, node.shape()});
 }
 
-void iota(Draft& node) {
+void iota(NodeDraft& node) {
   node.axis(node.shape().size());
   node.make(TensorType{BP_I64, node.shape()});
 }
 
-void random(Draft& node) {
+void random(NodeDraft& node) {
   require(node.inputs[0] == TensorType{BP_I64, {2}}, "the key must be int64[2]");
   node.integer(BP_ATTR_STREAM, 0, UINT32_MAX);
   require(product(node.shape()) <= std::int64_t{1} << 34, "a stream has only 2^34 values");
   node.make(TensorType{BP_F32, node.shape()});
 }
 
-void reshape(Draft& node) {
+void reshape(NodeDraft& node) {
   if (product(node.shape()) != node.inputs[0].count()) {
     fail(BP_INVALID_ARGUMENT, "the shape ", node.shape(), " has another number of elements");
   }
   node.make(node.shape());
 }
 
-void transpose(Draft& node) {
+void transpose(NodeDraft& node) {
   const Shape& x = node.inputs[0].shape;
   Shape y = node.axes(x.size());
   require(y.size() == x.size(), "'axes' must name each axis once");
@@ -204,19 +205,19 @@ void transpose(Draft& node) {
   node.make(y);
 }
 
-void broadcast(Draft& node) {
+void broadcast(NodeDraft& node) {
   if (broadcast_together(node.inputs[0].shape, node.shape()) != node.shape()) {
     fail(BP_INVALID_ARGUMENT, "the input does not broadcast to ", node.shape());
   }
   node.make(node.shape());
 }
 
-void slice(Draft& node) {
+void slice(NodeDraft& node) {
   check_lattice(node, node.shape(), node.inputs[0].shape, INT64_MIN);
   node.make(node.shape());
 }
 
-void concatenate(Draft& node) {
+void concatenate(NodeDraft& node) {
   require_one_element_type(node);
   Shape y = node.inputs[0].shape;
   const std::size_t axis = node.axis(y.size());
@@ -230,14 +231,14 @@ void concatenate(Draft& node) {
   node.make(y);
 }
 
-void pad(Draft& node) {
+void pad(NodeDraft& node) {
   require_one_element_type(node);
   require_shape(node.inputs[1].shape, {}, "the value");
   check_lattice(node, node.inputs[0].shape, node.shape(), 1);
   node.make(node.shape());
 }
 
-void gather(Draft& node) {
+void gather(NodeDraft& node) {
   const Shape& x = node.inputs[0].shape;
   require_indices(node.inputs[1]);
   const std::size_t axis = node.axis(x.size());
@@ -247,12 +248,12 @@ void gather(Draft& node) {
   node.make(y);
 }
 
-void gather_elements(Draft& node) {
+void gather_elements(NodeDraft& node) {
   check_element_indices(node);
   node.make(node.inputs[1].shape);
 }
 
-void scatter_elements(Draft& node) {
+void scatter_elements(NodeDraft& node) {
   const TensorType& x = node.inputs[0];
   check_element_indices(node);
   require(node.inputs[2].element == x.element, "the updates need the data's element type");
@@ -262,7 +263,7 @@ void scatter_elements(Draft& node) {
   node.make(x);
 }
 
-void reduce(Draft& node) {
+void reduce(NodeDraft& node) {
   Shape y = node.inputs[0].shape;
   Shape& axes = node.axes(y.size());
   Shape sorted;
@@ -275,12 +276,12 @@ void reduce(Draft& node) {
   node.make(y);
 }
 
-void along_axis(Draft& node) {
+void along_axis(NodeDraft& node) {
   node.axis(node.inputs[0].rank());
   node.make(node.inputs[0]);
 }
 
-void top_k(Draft& node) {
+void top_k(NodeDraft& node) {
   Shape y = node.inputs[0].shape;
   std::int64_t& extent = y[node.axis(y.size())];
   extent = node.integer(BP_ATTR_COUNT, 0, extent);
@@ -288,7 +289,7 @@ void top_k(Draft& node) {
   node.make(TensorType{BP_I64, y});
 }
 
-void matmul(Draft& node) {
+void matmul(NodeDraft& node) {
   require_one_element_type(node);
   Shape a = node.inputs[0].shape;
   Shape b = node.inputs[1].shape;
@@ -306,40 +307,40 @@ void matmul(Draft& node) {
   node.make(y);
 }
 
-void conv(Draft& node) {
+void conv(NodeDraft& node) {
   const Shape y = convolved(node, node.inputs[0].shape, node.inputs[1].shape);
   if (node.inputs.size() == 3) require_shape(node.inputs[2].shape, {y[1]}, "the bias");
   node.make(y);
 }
 
-void conv_input_grad(Draft& node) {
+void conv_input_grad(NodeDraft& node) {
   require_shape(node.inputs[0].shape, convolved(node, node.shape(), node.inputs[1].shape), "dy");
   node.make(node.shape());
 }
 
-void conv_weight_grad(Draft& node) {
+void conv_weight_grad(NodeDraft& node) {
   require_shape(node.inputs[1].shape, convolved(node, node.inputs[0].shape, node.shape()), "dy");
   node.make(node.shape());
 }
 
-void pool(Draft& node) { node.make(pooled(node, node.inputs[0].shape)); }
+void pool(NodeDraft& node) { node.make(pooled(node, node.inputs[0].shape)); }
 
-void max_pool_index(Draft& node) {
+void max_pool_index(NodeDraft& node) {
   node.make(TensorType{BP_I64, pooled(node, node.inputs[0].shape)});
 }
 
-void max_pool_grad(Draft& node) {
+void max_pool_grad(NodeDraft& node) {
   require_one_element_type(node);
   require_shape(node.inputs[1].shape, pooled(node, node.inputs[0].shape), "dy");
   node.make(node.inputs[0]);
 }
 
-void avg_pool_grad(Draft& node) {
+void avg_pool_grad(NodeDraft& node) {
   require_shape(node.inputs[0].shape, pooled(node, node.shape()), "dy");
   node.make(node.shape());
 }
 
-void norm(Draft& node) {
+void norm(NodeDraft& node) {
   require_one_element_type(node);
   const TensorType& x = node.inputs[0];
   require(x.rank() >= 1, "a scalar has no axis to normalize");
@@ -349,7 +350,7 @@ void norm(Draft& node) {
   node.make(x);
 }
 
-void attention(Draft& node) {
+void attention(NodeDraft& node) {
   require_one_element_type(node);
   for (const TensorType& input : node.inputs) require(input.rank() == 4, "inputs need four axes");
   const Shape& q = node.inputs[0].shape;
@@ -367,9 +368,9 @@ void attention(Draft& node) {
   node.make(Shape{q[0], q[1], q[2], width});
 }
 
-void step_with_one_state(Draft& node) { optimizer_step(node, 1); }
+void step_with_one_state(NodeDraft& node) { optimizer_step(node, 1); }
 
-void step_with_two_states(Draft& node) { optimizer_step(node, 2); }
+void step_with_two_states(NodeDraft& node) { optimizer_step(node, 2); }
 
 }  // namespace rules
 }  // namespace backplane::core

@@ -15,43 +15,43 @@ IntegerRange range_of(bp_element element);
 /// kinds of the attributes have been checked before.
 namespace rules {
 
-void unary(Draft& node);
-void cast(Draft& node);
-void binary(Draft& node);
-void comparison(Draft& node);
-void select(Draft& node);
+void unary(NodeDraft& node);
+void cast(NodeDraft& node);
+void binary(NodeDraft& node);
+void comparison(NodeDraft& node);
+void select(NodeDraft& node);
 
-void fill(Draft& node);
-void iota(Draft& node);
-void random(Draft& node);
+void fill(NodeDraft& node);
+void iota(NodeDraft& node);
+void random(NodeDraft& node);
 
-void reshape(Draft& node);
-void transpose(Draft& node);
-void broadcast(Draft& node);
-void slice(Draft& node);
-void concatenate(Draft& node);
-void pad(Draft& node);
-void gather(Draft& node);
-void gather_elements(Draft& node);
-void scatter_elements(Draft& node);
+void reshape(NodeDraft& node);
+void transpose(NodeDraft& node);
+void broadcast(NodeDraft& node);
+void slice(NodeDraft& node);
+void concatenate(NodeDraft& node);
+void pad(NodeDraft& node);
+void gather(NodeDraft& node);
+void gather_elements(NodeDraft& node);
+void scatter_elements(NodeDraft& node);
 
-void reduce(Draft& node);
-void along_axis(Draft& node);
-void top_k(Draft& node);
+void reduce(NodeDraft& node);
+void along_axis(NodeDraft& node);
+void top_k(NodeDraft& node);
 
-void matmul(Draft& node);
-void conv(Draft& node);
-void conv_input_grad(Draft& node);
-void conv_weight_grad(Draft& node);
-void pool(Draft& node);
-void max_pool_index(Draft& node);
-void max_pool_grad(Draft& node);
-void avg_pool_grad(Draft& node);
+void matmul(NodeDraft& node);
+void conv(NodeDraft& node);
+void conv_input_grad(NodeDraft& node);
+void conv_weight_grad(NodeDraft& node);
+void pool(NodeDraft& node);
+void max_pool_index(NodeDraft& node);
+void max_pool_grad(NodeDraft& node);
+void avg_pool_grad(NodeDraft& node);
 
-void norm(Draft& node);
-void attention(Draft& node);
-void step_with_one_state(Draft& node);
-void step_with_two_states(Draft& node);
+void norm(NodeDraft& node);
+void attention(NodeDraft& node);
+void step_with_one_state(NodeDraft& node);
+void step_with_two_states(NodeDraft& node);
 
 }  // namespace rules
 }  // namespace backplane::core
