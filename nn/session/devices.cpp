@@ -1,7 +1,5 @@
 #include "session/devices.hpp"
 
-#include <backplane/host/object.h>
-
 #include <backplane/host/runtime.hpp>
 
 namespace backplane::nn {

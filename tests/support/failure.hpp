@@ -1,7 +1,7 @@
 // What a piece of a test throws, as a value to match.
 #pragma once
 
-#include <backplane/host/object.h>
+#include <backplane/host/handle.h>
 
 #include <backplane/abi/error.hpp>
 #include <functional>
