@@ -1,0 +1,47 @@
+/* A model is an ONNX file, read and checked. It belongs to no runtime and never changes. */
+#ifndef BACKPLANE_NN_MODEL_H
+#define BACKPLANE_NN_MODEL_H
+
+#include <backplane/host/handle.h>
+
+typedef bp_handle bp_model;
+
+/* Reads the file, and any external data from the file's own folder. Nothing stays open or mapped.
+ * A damaged model gives BP_BAD_FILE. One with unsupported operators or types gives BP_UNSUPPORTED,
+ * and the message names them all. */
+BP_API bp_status bp_model_load(const char* path, bp_model* model);
+
+/* The same from memory, where a model cannot have external data. */
+BP_API bp_status bp_model_parse(const void* data, uint64_t bytes, bp_model* model);
+
+/* An input or output as the model declares it. The texts live as long as the handle that was asked.
+ */
+typedef struct bp_port {
+  const char* name;
+  bp_element element;               /* 0 if the model does not say. */
+  int32_t rank;                     /* -1 if the model does not say. */
+  int64_t shape[BP_MAX_RANK];       /* -1 for an extent that is not fixed. */
+  const char* symbols[BP_MAX_RANK]; /* Such an extent's name, as in "batch"; else empty. */
+} bp_port;
+
+/* Set `count` to the number of inputs or outputs, and fill at most `capacity`, which lie `stride`
+ * bytes apart. A session can stand in for its model. */
+BP_API bp_status bp_model_list_inputs(bp_model model, bp_port* ports, uint32_t stride,
+                                      uint32_t capacity, uint32_t* count);
+BP_API bp_status bp_model_list_outputs(bp_model model, bp_port* ports, uint32_t stride,
+                                       uint32_t capacity, uint32_t* count);
+
+/* A tensor that the host now owns. This struct never grows. */
+typedef struct bp_result {
+  bp_tensor_type type;
+  /* Holds the memory until it is given to bp_release. Host memory outlives even a shutdown. */
+  bp_handle owner;
+  /* The elements, which the host may change. NULL if they are on a device: `owner` is then a
+   * bp_buffer. */
+  void* data;
+} bp_result;
+
+/* Decodes an ONNX TensorProto, the format of the .pb files in ONNX's test data sets. */
+BP_API bp_status bp_parse_onnx_tensor(const void* data, uint64_t bytes, bp_result* tensor);
+
+#endif

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <backplane/nn/model.h>
+
+#include <backplane/abi/float16.hpp>
+#include <backplane/abi/tensor_type.hpp>
+#include <backplane/host/handle.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace backplane {
+
+/// An input or output as the model declares it. See bp_port.
+struct Port {
+  std::string name;
+  bp_element element = 0;
+  std::optional<Shape> shape;        ///< With -1 for an extent that is not fixed.
+  std::vector<std::string> symbols;  ///< One for each axis.
+};
+
+/// As in "float32[batch, 3, ?, ?]".
+inline std::string declared_type(const Port& port) {
+  std::string text = concat(element_name(port.element), port.shape ? "[" : "[...");
+  for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
+    const std::int64_t extent = (*port.shape)[axis];
+    const std::string& symbol = port.symbols[axis];
+    text += concat(axis > 0 ? ", " : "",
+                   extent >= 0 ? concat(extent) : (symbol.empty() ? "?" : symbol));
+  }
+  return text + "]";
+}
+
+namespace detail {
+
+template <class Function>
+std::vector<Port> list_ports(Function list, bp_handle handle) {
+  constexpr std::uint32_t stride = sizeof(bp_port);
+  std::vector<bp_port> plain(get<std::uint32_t>(list, handle, nullptr, stride, 0U));
+  get<std::uint32_t>(list, handle, plain.data(), stride, count_of(plain));
+  std::vector<Port> ports;
+  for (const bp_port& port : plain) {
+    ports.push_back({port.name, port.element, {}, {}});
+    if (port.rank < 0) continue;
+    ports.back().shape = Shape(Ints(port.shape, static_cast<std::size_t>(port.rank)));
+    ports.back().symbols.assign(port.symbols, port.symbols + port.rank);
+  }
+  return ports;
+}
+
+}  // namespace detail
+
+class Model : public Handle {
+ public:
+  using Handle::Handle;
+
+  static Model load(const std::string& path) {
+    return Model(detail::get<bp_model>(bp_model_load, path.c_str()));
+  }
+  static Model parse(const void* data, std::uint64_t bytes) {
+    return Model(detail::get<bp_model>(bp_model_parse, data, bytes));
+  }
+
+  std::vector<Port> inputs() const { return detail::list_ports(bp_model_list_inputs, handle()); }
+  std::vector<Port> outputs() const { return detail::list_ports(bp_model_list_outputs, handle()); }
+};
+
+/// A tensor that the host owns. See bp_result.
+class Result : public Handle {
+ public:
+  Result() = default;
+  explicit Result(const bp_result& adopted)
+      : Handle(adopted.owner), type_(TensorType::from(adopted.type)), data_(adopted.data) {}
+
+  const TensorType& type() const { return type_; }
+  const Shape& shape() const { return type_.shape; }
+  /// Null if the tensor is on a device, where `handle` is its buffer.
+  void* data() const { return *this ? data_ : nullptr; }
+
+  /// The elements, valid as long as this object.
+  template <class T>
+  Span<T> values() const& {
+    if (data() == nullptr) fail(BP_INVALID_ARGUMENT, "the result is not in host memory");
+    if (element_of<std::remove_const_t<T>>() != type_.element) {
+      fail(BP_INVALID_ARGUMENT, "the result is ", type_, ", not ",
+           element_name(element_of<std::remove_const_t<T>>()));
+    }
+    return {static_cast<T*>(data_), static_cast<std::size_t>(type_.count())};
+  }
+  /// Of a temporary, a copy.
+  template <class T>
+  std::vector<std::remove_const_t<T>> values() const&& {
+    const Span<T> elements = values<T>();
+    return {elements.begin(), elements.end()};
+  }
+
+ private:
+  TensorType type_;
+  void* data_ = nullptr;
+};
+
+inline Result parse_onnx_tensor(const void* data, std::uint64_t bytes) {
+  return Result(detail::get<bp_result>(bp_parse_onnx_tensor, data, bytes));
+}
+
+}  // namespace backplane
