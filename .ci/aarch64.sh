@@ -25,7 +25,7 @@ if [[ ! -d $libraries ]]; then
   mv "$download/root" "$libraries"
 fi
 
-tests=(train_test cpu_test runtime_test session_test run_tests graph_test thread_pool_test)
+tests=(cpu_test train_test session_test runtime_test run_tests graph_test thread_pool_test)
 cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --no-warn-unused-cli \
   -DCMAKE_PREFIX_PATH="$libraries/usr" -DCMAKE_BUILD_TYPE=Unoptimized -DBACKPLANE_WERROR=ON \
   -DBACKPLANE_CUDA=OFF -DBACKPLANE_BUILD_EXAMPLES=OFF
@@ -39,8 +39,8 @@ mkdir -p "$tree"
 cp -a "$build"/{bin,lib,tests} "$tree"
 while read -r program; do
   mv "$program" "$program.aarch64"
-  printf '#!/bin/bash\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=%q %q "$@"\n' \
-    "$libraries/lib/aarch64-linux-gnu" "$program.aarch64" >"$program"
+  printf '#!/bin/bash\nexec qemu-aarch64 -0 "$0" -L %s -E LD_LIBRARY_PATH=%q %q "$@"\n' \
+    /usr/aarch64-linux-gnu "$libraries/lib/aarch64-linux-gnu" "$program.aarch64" >"$program"
   chmod +x "$program"
 done < <(find "$tree"/{bin,lib,tests} -maxdepth 1 -type f -executable ! -name '*.so*')
 
@@ -59,6 +59,7 @@ for plugin in foreign:
     print(plugin["name"], "requires", reason["required"], "and found", reason["found"])'
 
 echo "== aarch64: the tests"
-# qemu 7.2 itself aborts when a forked child starts a thread, and the tests of thousands of rounds take it minutes.
-export GTEST_FILTER='-Fork.*:*Thousand*:*avx*:*cuda*'
+# qemu 7.2 itself aborts when a forked child starts a thread, the tests of thousands of rounds take
+# it minutes, and cpu_wide stands for AVX-512.
+export GTEST_FILTER='-Fork.*:*Thousand*:*avx*:*cpu_wide:*cuda*'
 printf '%s\n' "${tests[@]}" | xargs -P "$(nproc)" -I{} env "$tree/tests/{}" --gtest_brief=1

@@ -35,6 +35,11 @@ function(backplane_add_test name)
                        PROPERTIES TIMEOUT 600 LABELS ${arg_LABELS})
 endfunction()
 
+# Sources that other tools build. This target puts them in compile_commands.json, for clang-tidy.
+add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL
+  cli/run/npy_fuzzer.cpp core/loader/fuzz/fuzzer.cpp install/host.c install/host.cpp)
+target_link_libraries(built_elsewhere PRIVATE backplane_commands backplane_core)
+
 add_subdirectory(core/graph)
 add_subdirectory(core/isolation)
 add_subdirectory(core/loader)
