@@ -39,6 +39,7 @@ endfunction()
 add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL
   cli/run/npy_fuzzer.cpp core/loader/fuzz/fuzzer.cpp install/host.c install/host.cpp)
 target_link_libraries(built_elsewhere PRIVATE backplane_commands backplane_core)
+target_compile_definitions(built_elsewhere PRIVATE PROPERTY=check_elf)
 
 add_subdirectory(core/graph)
 add_subdirectory(core/isolation)

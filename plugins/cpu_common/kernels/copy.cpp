@@ -22,7 +22,7 @@ void copy_elements(void* target, Steps to, const void* source, Steps from, Index
 /// Transposes four rows of four, and writes them in order. The fourth row is given apart.
 BP_INLINE inline void transpose_four(float* target, Index target_step, const float* source,
                                      Index source_step, const float* fourth) {
-  using Quad = float __attribute__((vector_size(16), aligned(4)));
+  typedef float Quad __attribute__((vector_size(16), aligned(4)));
   const auto in = [](const float* row) -> Quad { return *reinterpret_cast<const Quad*>(row); };
   const auto out = [=](Index row, Quad value) {
     *reinterpret_cast<Quad*>(target + row * target_step) = value;

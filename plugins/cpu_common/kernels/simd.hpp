@@ -34,7 +34,8 @@ inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 inline Bits bits_of(Vec x) { return reinterpret_cast<Bits>(x); }
 inline Vec from_bits(Bits x) { return reinterpret_cast<Vec>(x); }
 
-using LooseVec = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
+// Clang lets only a typedef lower the alignment, and ignores the attribute in an alias.
+typedef float LooseVec __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
 
 inline Vec load(const float* source) { return *reinterpret_cast<const LooseVec*>(source); }
 inline void store(float* target, Vec value) { *reinterpret_cast<LooseVec*>(target) = value; }
