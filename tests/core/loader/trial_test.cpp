@@ -62,8 +62,9 @@ TEST_F(Trials, ACrashAtAnyStageIsRefusedByItsSignalOrStatusAndItsStage) {
 
 TEST_F(Trials, AnExceptionThatLeavesThePluginIsRefused) {
   add({"bad", 9, {"constructor=throw"}});
+  // Depending on the compiler, it aborts the helper or reaches the helper's own handler.
   EXPECT_THAT(refusal("bad.so", "trial_crashed"),
-              AllOf(HasSubstr("SIGABRT"), HasSubstr("throwing")));
+              ::testing::ContainsRegex("while loading the plugin.*(throwing|an exception)"));
   add({"bad", 9, {"start=throw"}});
   EXPECT_THAT(refusal("bad.so", "start_failed"), HasSubstr("an exception"));
 }
