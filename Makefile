@@ -1,5 +1,6 @@
 # Short names for CMake's presets. Plain CMake works without this file.
 
+# One that builds in build/: default or strict.
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
@@ -32,5 +33,5 @@ compare:
 	python3 -m venv build/compare/venv
 	build/compare/venv/bin/pip install --quiet --requirement bench/compare/requirements.txt
 	build/compare/venv/bin/python bench/compare/compare.py --write docs/performance.md
-	if build/bin/backplane doctor --require cuda >/dev/null; then \
+	if build/bin/backplane doctor --require cuda >/dev/null 2>&1; then \
 	  build/compare/venv/bin/python bench/compare/gpu.py build; fi
