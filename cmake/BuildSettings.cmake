@@ -45,10 +45,6 @@ if(BACKPLANE_SANITIZE)
   add_compile_options(-fsanitize=${BACKPLANE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${BACKPLANE_SANITIZE})
-  if(BACKPLANE_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-    # Its own operator new would clash with that of the tests that make allocations fail.
-    add_link_options(-fno-sanitize-link-c++-runtime)
-  endif()
 endif()
 
 find_package(Threads REQUIRED)
