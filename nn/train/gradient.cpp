@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <backplane/abi/graph_storage.hpp>
+#include <optional>
 #include <set>
 
 #include "train/gradient_rules.hpp"
@@ -55,6 +56,14 @@ std::vector<NodeView> backward_path(GraphView graph, std::uint32_t result,
   }
   fail(BP_UNSUPPORTED, "there is no gradient for these operators: ", names,
        "; freeze the weights that come before them, or use other operators");
+}
+
+/// The RELU whose result a MAX_POOL reads, if the node is such a pool.
+std::optional<NodeView> pooled_relu(GraphView graph, NodeView node) {
+  if (node.op() != BP_OP_MAX_POOL) return std::nullopt;
+  const std::uint32_t producer = graph.tensor(node.inputs()[0]).producer;
+  if (producer == BP_NONE || graph.node(producer).op() != BP_OP_RELU) return std::nullopt;
+  return graph.node(producer);
 }
 
 void require_float(Value value, const char* role) {
@@ -113,9 +122,16 @@ std::vector<Value> add_gradients(Value result, Value seed, Values sources) {
     if (!gradient[output] || graph.type(output).count() == 0) continue;
     Backward step{node, {}, Value(builder, output), gradient[output]};
     for (const std::uint32_t id : node.inputs()) step.x.emplace_back(builder, id);
+    TensorIds receivers = node.inputs();
+    // Only a window's maximum gets a gradient, so the RELU's rule can be applied to the maxima,
+    // which are far fewer than its own results.
+    if (const auto relu = pooled_relu(graph, node); relu && varies[relu->inputs()[0]]) {
+      step.dy = rule_for(*relu)({*relu, {step.y}, step.y, step.dy})[0];
+      receivers = relu->inputs();
+    }
     const Gradients parts = rule_for(node)(step);
     for (std::size_t position = 0; position < parts.size(); ++position) {
-      const std::uint32_t id = node.inputs()[position];
+      const std::uint32_t id = receivers[position];
       if (!parts[position] || !varies[id]) continue;
       gradient[id] = gradient[id] ? gradient[id] + parts[position] : parts[position];
     }

@@ -190,6 +190,17 @@ void add_windows(std::vector<Case>& cases) {
        {{2, 6, 4, 3}, {6, 2, 3, 2}},
        plain(BP_OP_CONV_INPUT_GRAD, {{BP_ATTR_SHAPE, image}, pads, strides, groups})},
       {"max_pool", {image}, plain(BP_OP_MAX_POOL, {window, pads, strides, dilations})},
+      {"max_pool_of_relu",
+       {image},
+       [=](Graph&, Values x) {
+         return node(BP_OP_MAX_POOL, {relu(x[0] - 1.0)}, {window, pads});
+       }},
+      {"max_pool_of_a_relu_that_is_also_read",
+       {image},
+       [](Graph&, Values x) {
+         const Value y = relu(x[0]);
+         return y * node(BP_OP_MAX_POOL, {y}, {{BP_ATTR_WINDOW, {3, 3}}, {BP_ATTR_PADS, 1}});
+       }},
       {"avg_pool", {image}, plain(BP_OP_AVG_POOL, {window, pads, strides})},
       {"avg_pool_counting_pads",
        {image},
