@@ -93,6 +93,12 @@ Order order_for(const Lowering& lowering, const Analysis::Uses& uses, std::size_
                 Views operands) {
   if (uses.is_output) return row_major(rank);
   if (uses.reaches_convolution) return channels_last(rank);
+  for (const std::uint32_t reader : uses.readers) {
+    const NodeView node = lowering.graph.node(reader);
+    const View& pooled =
+        node.op() == BP_OP_MAX_POOL_GRAD ? lowering.known(node.inputs()[0]) : View{};
+    if (pooled) return pooled.order();
+  }
   const auto is_reshape = [&](std::uint32_t reader) {
     return lowering.graph.node(reader).op() == BP_OP_RESHAPE;
   };

@@ -2,14 +2,16 @@
 
 #include <backplane/kit/arena.hpp>
 #include <bitset>
+#include <utility>
 
 namespace backplane::cuda {
 namespace {
 
 /// Reusing memory makes one step wait for another. A program this small has kernels that leave
-/// most of the GPU idle, so its memory rests for some steps, and branches can run side by side.
-constexpr std::uint64_t small_arena_bytes = std::uint64_t{32} << 20;
-constexpr std::uint32_t resting_steps = 8;
+/// much of the GPU idle, so it spends memory to let independent steps run side by side, if they are
+/// no further apart than `farthest_neighbour`.
+constexpr std::uint64_t small_arena_bytes = std::uint64_t{64} << 20;
+constexpr std::uint32_t farthest_neighbour = 8;
 
 /// Every step waits for the start of its stretch, which bounds the search for conflicts.
 constexpr std::size_t stretch = 256;
@@ -51,9 +53,34 @@ bool conflict(const std::vector<Access>& first, const std::vector<Access>& secon
   });
 }
 
-}  // namespace
+/// For each step, the last of its neighbours that need not wait for it, or else the step itself.
+std::vector<std::uint32_t> last_independent_steps(Program& program) {
+  // While no memory is shared, steps wait only for the values that they need.
+  std::uint64_t end = 0;
+  for (Storage& storage : program.storages) {
+    if (storage.kind == Storage::scratch) storage.place = std::exchange(end, end + storage.bytes);
+  }
+  const std::vector<std::vector<std::uint32_t>> waits = predecessors(program);
 
-void place_scratch(Program& program) {
+  std::vector<std::uint32_t> last(waits.size());
+  for (std::uint32_t step = 0; step < waits.size(); ++step) {
+    last[step] = step;
+    std::bitset<farthest_neighbour + 1> followers = 1;
+    const auto follows = [&](std::uint32_t other) {
+      return other >= step && followers[other - step];
+    };
+    for (std::uint32_t later = step + 1; later < waits.size() && later - step < followers.size();
+         ++later) {
+      followers[later - step] = std::ranges::any_of(waits[later], follows);
+      if (!follows(later)) last[step] = later;
+    }
+  }
+  return last;
+}
+
+/// Places the scratch storages, each of which a step holds until the one that `held_until` gives.
+template <class HeldUntil>
+void place(Program& program, HeldUntil held_until) {
   std::vector<kit::Lifetime> lifetimes;
   std::vector<std::uint32_t> lifetime_of(program.storages.size(), BP_NONE);
   for (std::uint32_t step = 0; step < program.steps.size(); ++step) {
@@ -64,21 +91,24 @@ void place_scratch(Program& program) {
         index = static_cast<std::uint32_t>(lifetimes.size());
         lifetimes.push_back({program.storages[view.storage].bytes, step, step});
       }
-      lifetimes[index].last_step = step;
+      lifetimes[index].last_step = std::max(lifetimes[index].last_step, held_until(step));
     }
   }
-  kit::ArenaLayout arena = kit::plan_arena(lifetimes, scratch_alignment);
-  if (arena.bytes <= small_arena_bytes) {
-    for (kit::Lifetime& lifetime : lifetimes) {
-      if (lifetime.bytes <= small_arena_bytes / resting_steps) lifetime.last_step += resting_steps;
-    }
-    arena = kit::plan_arena(lifetimes, scratch_alignment);
-  }
+  const kit::ArenaLayout arena = kit::plan_arena(lifetimes, scratch_alignment);
   for (std::size_t storage = 0; storage < lifetime_of.size(); ++storage) {
     if (lifetime_of[storage] == BP_NONE) continue;
     program.storages[storage].place = arena.offsets[lifetime_of[storage]];
   }
   program.scratch_bytes = arena.bytes;
+}
+
+}  // namespace
+
+void place_scratch(Program& program) {
+  place(program, [](std::uint32_t step) { return step; });
+  if (program.scratch_bytes > small_arena_bytes) return;
+  const std::vector<std::uint32_t> last = last_independent_steps(program);
+  place(program, [&](std::uint32_t step) { return last[step]; });
 }
 
 std::vector<std::vector<std::uint32_t>> predecessors(const Program& program) {

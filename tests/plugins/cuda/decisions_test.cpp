@@ -117,6 +117,21 @@ TEST(CudaSchedule, AStepThatReusesMemoryWaitsForItsLastReader) {
   EXPECT_EQ(steps.program.scratch_bytes, 2 * large);
 }
 
+TEST(CudaSchedule, ASmallProgramSpendsMemoryOnBranchesButNotOnAChain) {
+  constexpr std::uint64_t bytes = 10 << 20;
+  Steps branches(3, bytes), chain(3, bytes);
+  for (Steps* steps : {&branches, &chain}) {
+    steps->add({0}, 2);
+    steps->add({2}, 3);
+    steps->add({steps == &chain ? 3U : 0U}, 4);
+    steps->add({3, 4}, 1);
+  }
+  EXPECT_THAT(branches.waits()[2], IsEmpty());
+  EXPECT_EQ(branches.program.scratch_bytes, 3 * bytes);
+  EXPECT_THAT(chain.waits()[2], ElementsAre(1));
+  EXPECT_EQ(chain.program.scratch_bytes, 2 * bytes);
+}
+
 TEST(CudaSchedule, AReplacementWaitsForAllWhoReadTheOldValue) {
   Steps steps(1, 1024, 0);
   steps.add({0}, 2);
