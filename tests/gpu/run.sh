@@ -23,6 +23,11 @@ fi
 
 gtest() { "$build/tests/$1" --gtest_brief=1 --gtest_filter="$2"; }
 
+sanitize() {
+  compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+    "$build/tests/cuda_test" --gtest_brief=1 --gtest_filter="$2"
+}
+
 part() {
   case $1 in
     plugin) gtest cuda_test '*' ;;
@@ -30,8 +35,10 @@ part() {
     runtime) gtest runtime_test '*cuda' ;;
     models) gtest onnx_test '*cuda' ;;
     sanitizer)
-      compute-sanitizer --error-exitcode 1 --report-api-errors no "$build/tests/cuda_test" \
-        --gtest_brief=1 --gtest_filter='CudaFusion.*:CudaHost.*:-*NobodyElse*'
+      # racecheck takes minutes over the vendor's kernels, and some of them crash if it is told to
+      # leave them out, so it gets the test that has none.
+      sanitize memcheck 'CudaFusion.*:CudaHost.*:-*NobodyElse*' &&
+        sanitize synccheck '*NeedNoVendorKernel' && sanitize racecheck '*NeedNoVendorKernel'
       ;;
     *) "$here/$1.sh" ;;
   esac

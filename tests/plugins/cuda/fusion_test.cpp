@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <random>
 
 #include "gpu.hpp"
@@ -10,6 +11,11 @@
 
 namespace backplane::testing {
 namespace {
+
+using ::testing::AnyOf;
+using ::testing::Each;
+using ::testing::Not;
+using ::testing::StartsWith;
 
 using Floats = std::vector<float>;
 
@@ -123,17 +129,20 @@ class CudaFusion : public GpuTest {
   using Recipe = std::function<void(Net&)>;
   using Steps = std::vector<std::string>;
 
-  /// Checks every precision, and gives the steps of the float16 plan.
-  Steps check(const Recipe& recipe, const DeviceOptions& options = {}) {
+  /// Checks the precisions, and gives the steps of the last one's plan.
+  Steps check(const Recipe& recipe, const DeviceOptions& options = {},
+              const std::vector<bp_precision>& precisions = {BP_PRECISION_F32, BP_PRECISION_TF32,
+                                                             BP_PRECISION_BF16, BP_PRECISION_F16}) {
+    const std::map<bp_precision, double> tolerances{{BP_PRECISION_F32, 2e-5},
+                                                    {BP_PRECISION_TF32, 3e-3},
+                                                    {BP_PRECISION_BF16, 3e-2},
+                                                    {BP_PRECISION_F16, 4e-3}};
     const Device gpu = runtime.open("cuda", options);
     Net exact;
     recipe(exact);
     const std::vector<Floats> expected = exact.run(runtime.open("cpu"), 1).runs[0];
     Steps steps;
-    for (const auto& [precision, tolerance] : {std::pair{BP_PRECISION_F32, 2e-5},
-                                               {BP_PRECISION_TF32, 3e-3},
-                                               {BP_PRECISION_BF16, 3e-2},
-                                               {BP_PRECISION_F16, 4e-3}}) {
+    for (const bp_precision precision : precisions) {
       Net net(precision);
       recipe(net);
       const Net::Outcome outcome = net.run(gpu, 3);
@@ -141,7 +150,7 @@ class CudaFusion : public GpuTest {
       for (std::size_t run = 0; run < outcome.runs.size(); ++run) {
         for (std::size_t i = 0; i < expected.size(); ++i) {
           const double error = relative_error(outcome.runs[run][i], expected[i]);
-          if (error <= tolerance) continue;
+          if (error <= tolerances.at(precision)) continue;
           ADD_FAILURE() << "output " << i << " of run " << run << " is off by " << error
                         << " at precision " << precision << ", through "
                         << ::testing::PrintToString(steps);
@@ -157,6 +166,13 @@ class CudaFusion : public GpuTest {
     return steps.size() - static_cast<std::size_t>(std::count(steps.begin(), steps.end(), "copy"));
   }
 };
+
+/// Whether the GPU can run our own tensor-core kernels.
+bool has_async_mma() {
+  int capability = 0;
+  EXPECT_EQ(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
+  return capability >= 8;
+}
 
 void residual_block(Net& net, std::int64_t batch, std::int64_t side) {
   const Value x = net.data({batch, 64, side, side});
@@ -236,12 +252,37 @@ void encoder_layer(Net& net, std::int64_t batch, std::int64_t tokens) {
 }
 
 TEST_F(CudaFusion, AnEncoderLayerIsSixLaunches) {
-  int capability = 0;
-  ASSERT_EQ(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
-  // Before 8.0, attention is three.
-  const std::size_t launches = capability >= 8 ? 6 : 8;
+  // Without our own kernel, attention is three.
+  const std::size_t launches = has_async_mma() ? 6 : 8;
   EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 1, 21); })), launches);
   EXPECT_EQ(working_steps(check([](Net& net) { encoder_layer(net, 48, 197); })), launches);
+}
+
+// tests/gpu/run.sh gives this test to racecheck, so it has our fast kernels that use shared memory.
+TEST_F(CudaFusion, SmallLayersInFloat16NeedNoVendorKernel) {
+  const Recipe recipe = [](Net& net) {
+    for (const std::int64_t channels : {8, 72, 512}) {
+      net.output(net.convolve(net.data({1, channels, 7, 5}), 104, 3, 1, 1));
+    }
+    residual_block(net, 3, 20);
+    encoder_layer(net, 1, 21);
+    for (const std::int64_t size : {32, 64, 128}) {
+      const Shape heads{1, 2, 150, size};
+      net.output(node(BP_OP_ATTENTION,
+                      {net.data(heads), net.data(heads), net.data(heads), net.data({1, 1, 1, 150})},
+                      {{BP_ATTR_CAUSAL, size == 64}}));
+    }
+    for (const std::int64_t width : {104, 3640, 9001}) {
+      const Value rows = net.data({3, width}) + 0.5;
+      for (const Value y : {node(BP_OP_LAYER_NORM, {rows}), log_softmax(rows), mean(rows, {0}),
+                            mean(rows, {1}), node(BP_OP_TOP_K, {rows}, {{BP_ATTR_COUNT, 3}})}) {
+        net.output(y);
+      }
+    }
+  };
+  const Steps steps = check(recipe, {}, {BP_PRECISION_F16});
+  if (!has_async_mma()) return;
+  EXPECT_THAT(steps, Each(Not(AnyOf(StartsWith("cudnn"), StartsWith("cublas")))));
 }
 
 TEST_F(CudaFusion, LayersOfAwkwardWidthsOnOneInputShareAProduct) {
