@@ -8,8 +8,6 @@
 namespace backplane::cuda {
 namespace {
 
-constexpr std::int64_t most_configurations = 24;
-
 void check_dnn(cudnnStatus_t code, const char* action) {
   if (code == CUDNN_STATUS_SUCCESS) return;
   char detail[512] = {};
@@ -75,10 +73,10 @@ class Descriptor {
     return value;
   }
   std::vector<Descriptor> children(Name name, cudnnBackendDescriptorType_t type,
-                                   std::int64_t most) const {
+                                   std::size_t most) const {
     std::vector<Descriptor> found;
     std::vector<cudnnBackendDescriptor_t> raws;
-    for (std::int64_t i = 0; i < most; ++i) raws.push_back(found.emplace_back(type).raw());
+    for (std::size_t i = 0; i < most; ++i) raws.push_back(found.emplace_back(type).raw());
     const std::size_t count =
         get<cudnnBackendDescriptor_t>(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws);
     found.erase(found.begin() + static_cast<std::ptrdiff_t>(count), found.end());
@@ -242,6 +240,38 @@ bool is_acceptable(const Descriptor& engine, const Product& product) {
   });
 }
 
+/// The configurations that cuDNN's heuristics suggest, best first. Each takes 0.1 ms to fetch, and
+/// one of the first is nearly always taken, so the others wait until they are asked for.
+class Ranking {
+ public:
+  static constexpr std::size_t most = 24;
+
+  Ranking(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+    heuristics_.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  }
+
+  /// Null past the last one.
+  const Descriptor* at(std::size_t place) {
+    if (asked_for_ == 0) heuristics_.finalize();
+    if (place >= asked_for_) {
+      asked_for_ = place < few ? few : most;
+      if (heuristics_) {
+        found_ = heuristics_.children(CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                      CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, asked_for_);
+      }
+    }
+    return place < found_.size() ? &found_[place] : nullptr;
+  }
+
+ private:
+  static constexpr std::size_t few = 3;
+
+  Descriptor heuristics_{CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR};
+  std::vector<Descriptor> found_;
+  std::size_t asked_for_ = 0;
+};
+
 class ExecutionPlan {
  public:
   ExecutionPlan(Descriptor graph, Descriptor plan)
@@ -314,14 +344,12 @@ Candidates dnn_candidates(const Product& product, Libraries& libraries) {
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     // The fallback's fused engines are slower than a good plain one and a pass of our own.
     if (!graph || (mode == CUDNN_HEUR_MODE_FALLBACK && product.has_epilogue())) break;
-    Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    heuristics.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
-        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-    if (!heuristics.finalize()) continue;
-    for (const Descriptor& configuration :
-         heuristics.children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                             most_configurations)) {
-      found.emplace_back([=] { return build(product, graph, configuration, handle); });
+    const auto ranking = std::make_shared<Ranking>(graph, mode);
+    for (std::size_t place = 0; place < Ranking::most; ++place) {
+      found.emplace_back([=] {
+        const Descriptor* configuration = ranking->at(place);
+        return configuration ? build(product, graph, *configuration, handle) : std::nullopt;
+      });
     }
   }
   return found;
