@@ -43,12 +43,12 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100
   CUDA_LIBRARIES cublasLt=${cublas} cudnn=${cudnn}
   SOURCES
     plugin.cpp
-    kernels/attention.cu kernels/elementwise.cu kernels/indexing.cu kernels/layout.cpp
-    kernels/normalization.cu kernels/optimizer.cu kernels/reduction.cu kernels/status.cpp
-    kernels/tiled_conv.cu kernels/windows.cu
-    lower/analysis.cpp lower/attention.cpp lower/builder.cpp lower/elementwise.cpp lower/lower.cpp
-    lower/lowering.cpp lower/matmul.cpp lower/movement.cpp lower/optimizer.cpp lower/products.cpp
-    lower/reduction.cpp lower/schedule.cpp lower/windows.cpp
+    kernels/attention.cu kernels/depthwise.cu kernels/elementwise.cu kernels/indexing.cu
+    kernels/layout.cpp kernels/normalization.cu kernels/optimizer.cu kernels/reduction.cu
+    kernels/status.cpp kernels/tiled_conv.cu kernels/windows.cu
+    lower/activation.cpp lower/analysis.cpp lower/attention.cpp lower/builder.cpp
+    lower/elementwise.cpp lower/lower.cpp lower/lowering.cpp lower/matmul.cpp lower/movement.cpp
+    lower/optimizer.cpp lower/products.cpp lower/reduction.cpp lower/schedule.cpp lower/windows.cpp
     products/blas.cpp products/chooser.cpp products/dnn.cpp products/own.cpp products/product.cpp
     products/stopwatch.cpp products/tuning_file.cpp
     runtime/capture.cpp runtime/constant.cpp runtime/context.cpp runtime/device.cpp

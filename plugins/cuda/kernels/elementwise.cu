@@ -28,6 +28,7 @@ template <class T>
 struct Job {
   int threads, rank, length;
   int run_axis, run_extent;  ///< The axis along which a thread's elements lie.
+  bool interleaved;          ///< Whether they alternate with those of the other threads.
   Divisor extents[BP_MAX_RANK];
   Instruction code[Formula::most_terms];
   T scalars[Formula::most_leaves];
@@ -75,7 +76,12 @@ __device__ __noinline__ T rare(int op, T a, T b) {
   }
 }
 
-template <class T, int N>
+/// Within two units in the last place, for a number that is 1 or more.
+__device__ float reciprocal(float x) { return __fdividef(1, x); }
+__device__ double reciprocal(double x) { return 1 / x; }
+
+/// Without `HasRare`, the operator must be one that `is_common`.
+template <bool HasRare, class T, int N>
 __device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, N>& z) {
   const auto each = [&](auto function) {
 #pragma unroll
@@ -109,7 +115,7 @@ __device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, 
       case BP_OP_DIV: return each([](T a, T b) { return a / b; });
       case BP_OP_EXP: return each([](T a, T) { return exp(a); });
       case BP_OP_TANH: return each([](T a, T) { return tanh(a); });
-      case BP_OP_SIGMOID: return each([](T a, T) { return 1 / (1 + exp(-a)); });
+      case BP_OP_SIGMOID: return each([](T a, T) { return reciprocal(1 + exp(-a)); });
       case BP_OP_GELU:
         return each([](T a, T) { return a * T(0.5) * (1 + erf(a * T(0.70710678118654752))); });
       case BP_OP_GELU_TANH:
@@ -119,7 +125,15 @@ __device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, 
       default: break;
     }
   }
-  each([op](T a, T b) { return rare(op, a, b); });
+  if constexpr (HasRare) each([op](T a, T b) { return rare(op, a, b); });
+}
+
+bool is_common(bp_op op) {
+  constexpr bp_op common[] = {
+      BP_OP_CAST,   BP_OP_ADD,  BP_OP_SUB,  BP_OP_MUL,     BP_OP_DIV,  BP_OP_MAX,
+      BP_OP_MIN,    BP_OP_RELU, BP_OP_NEG,  BP_OP_ABS,     BP_OP_LESS, BP_OP_LESS_EQUAL,
+      BP_OP_SELECT, BP_OP_EXP,  BP_OP_TANH, BP_OP_SIGMOID, BP_OP_GELU, BP_OP_GELU_TANH};
+  return std::find(std::begin(common), std::end(common), op) != std::end(common);
 }
 
 template <class T>
@@ -176,20 +190,27 @@ __device__ Pack<T, N> read(const Operand& operand, const Place& place) {
   return pack;
 }
 
-template <class T, int N = width<T>>
-__global__ void __launch_bounds__(block_threads)
-    evaluate_kernel(const __grid_constant__ Job<T> job) {
+template <class T>
+__device__ Place place_of(const Job<T>& job) {
   int position = thread_index();
-  const bool idle = position >= job.threads;
-  Place place{{}, job.rank, N};
+  Place place{{}, job.rank, width<T>};
 #pragma unroll
   for (int axis = 0; axis < BP_MAX_RANK; ++axis) {
     if (axis >= job.rank) break;
-    place.coordinates[axis] = job.extents[axis].peel(position);
-    if (axis == job.run_axis) place.count = min(N, job.run_extent - place.coordinates[axis] * N);
+    const int coordinate = place.coordinates[axis] = job.extents[axis].peel(position);
+    if (axis != job.run_axis) continue;
+    place.count = job.interleaved ? job.extents[axis].divide(job.run_extent - coordinate - 1) + 1
+                                  : min(width<T>, job.run_extent - coordinate * width<T>);
   }
+  return place;
+}
+
+template <class T, int N = width<T>>
+__global__ void __launch_bounds__(block_threads)
+    evaluate_kernel(const __grid_constant__ Job<T> job) {
+  const Place place = place_of(job);
   take_turn();
-  if (idle) return;
+  if (thread_index() >= job.threads) return;
 
   Pack<T, N> kept[Formula::most_terms];
   Pack<T, N> last{};
@@ -203,7 +224,7 @@ __global__ void __launch_bounds__(block_threads)
     };
     Pack<T, N> x = fetch(instruction.sources[0]);
     const Pack<T, N> y = fetch(instruction.sources[1]);
-    apply(instruction.op, x, y, fetch(instruction.sources[2]));
+    apply<true>(instruction.op, x, y, fetch(instruction.sources[2]));
     if (instruction.round_to != 0) {
 #pragma unroll
       for (int i = 0; i < N; ++i) x[i] = round_to(instruction.round_to, x[i]);
@@ -218,6 +239,65 @@ __global__ void __launch_bounds__(block_threads)
   for (int i = 0; i < N; ++i) {
     if (i < place.count) job.result.elements.store(at + i * job.result.step, last[i]);
   }
+}
+
+constexpr int most_in_registers = 3;
+
+/// Twice as fast on the usual job, which `fits_registers`: all its loads are on their way at once,
+/// and nothing goes through local memory.
+template <int Operands>
+__global__ void __launch_bounds__(block_threads)
+    evaluate_in_registers_kernel(const __grid_constant__ Job<float> job) {
+  constexpr int together = width<float>;
+  using Values = Pack<float, together>;
+  const Place place = place_of(job);
+  take_turn();
+  if (thread_index() >= job.threads) return;
+
+  Values operands[Operands];
+#pragma unroll
+  for (int i = 0; i < Operands; ++i) {
+    const Operand& operand = job.operands[i];
+    const int at = place.offset(operand);
+    operands[i] = operand.packed ? operand.elements.load_pack<float, together>(at)
+                                 : Values::filled(operand.elements.load<float>(at));
+  }
+  Values last{}, kept{};
+#pragma unroll 1
+  for (int term = 0; term < job.length; ++term) {
+    const Instruction& instruction = job.code[term];
+    const auto fetch = [&](Source source, Values& values) {
+      if (source.kind == Source::term) {
+        values = source.index == term - 1 ? last : kept;
+      } else if (source.kind == Source::scalar) {
+        values = Values::filled(job.scalars[source.index]);
+      } else if (source.kind == Source::operand) {
+#pragma unroll
+        for (int i = 0; i < Operands; ++i) {
+          if (source.index == i) values = operands[i];
+        }
+      }
+    };
+    Values y, z;
+    fetch(instruction.sources[2], z);
+    fetch(instruction.sources[1], y);
+    fetch(instruction.sources[0], last);
+    apply<false>(instruction.op, last, y, z);
+    if (instruction.kept) kept = last;
+  }
+  job.result.elements.store_pack(place.offset(job.result), last);
+}
+
+/// Whether it has whole vectors alone, few operands, common operators, and one term to keep.
+bool fits_registers(const Job<float>& job, std::size_t operands) {
+  const auto is_simple = [](const Operand& operand) { return operand.packed || operand.step == 0; };
+  const auto is_plain = [](const Instruction& i) { return is_common(i.op) && i.round_to == 0; };
+  const auto is_kept = [](const Instruction& i) { return i.kept; };
+  return operands >= 1 && operands <= most_in_registers && job.result.packed &&
+         job.run_extent % width<float> == 0 &&
+         std::all_of(job.operands, job.operands + operands, is_simple) &&
+         std::all_of(job.code, job.code + job.length, is_plain) &&
+         std::count_if(job.code, job.code + job.length, is_kept) <= 1;
 }
 
 /// A thread's elements run along the result's innermost axis. Neighbouring threads follow that axis
@@ -252,16 +332,21 @@ void run(const Stream& stream, const Formula& formula, Span<const Tensor> operan
     job.threads *= job.extents[axis].value;
   }
   const auto describe = [&](const Tensor& tensor, std::size_t index) {
-    Operand operand{tensor, static_cast<int>(axes[job.run_axis].strides[index]), false, {}};
+    const int spacing = job.interleaved ? job.extents[job.run_axis].value : 1;
+    Operand operand{
+        tensor, static_cast<int>(axes[job.run_axis].strides[index]) * spacing, false, {}};
     operand.packed =
         operand.step == 1 && working_element(tensor.element) == BP_F32 && tensor.is_aligned();
     for (int axis = 0; axis < job.rank; ++axis) {
-      const std::int64_t stride = axes[axis].strides[index] * (axis == job.run_axis ? width<T> : 1);
+      const bool is_packed_axis = axis == job.run_axis && !job.interleaved;
+      const std::int64_t stride = axes[axis].strides[index] * (is_packed_axis ? width<T> : 1);
       operand.strides[axis] = static_cast<int>(stride);
       operand.packed &= stride * tensor.element_bytes() % vector_bytes == 0;
     }
     return operand;
   };
+  // Where long rows cannot be stored as vectors, neighbouring threads store neighbouring elements.
+  job.interleaved = job.run_axis == 0 && job.extents[0].value >= 8 && !describe(y, 0).packed;
   job.result = describe(y, 0);
   for (std::size_t i = 0; i < operands.size(); ++i) job.operands[i] = describe(operands[i], i + 1);
 
@@ -281,7 +366,15 @@ void run(const Stream& stream, const Formula& formula, Span<const Tensor> operan
     }
     ++job.length;
   }
-  launch(stream, thread_each(job.threads), evaluate_kernel<T>, job);
+  auto kernel = evaluate_kernel<T>;
+  if constexpr (std::is_same_v<T, float>) {
+    if (fits_registers(job, operands.size())) {
+      kernel = operands.size() == 1   ? evaluate_in_registers_kernel<1>
+               : operands.size() == 2 ? evaluate_in_registers_kernel<2>
+                                      : evaluate_in_registers_kernel<most_in_registers>;
+    }
+  }
+  launch(stream, thread_each(job.threads), kernel, job);
 }
 
 Formula identity(bp_element element, Source::Kind of) {

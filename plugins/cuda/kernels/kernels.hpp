@@ -35,7 +35,16 @@ struct Window {
   static Window tiling(const Shape& size = {1, 1}) { return {size, size, {0, 0}, {0, 0}, {1, 1}}; }
 };
 
-enum class Activation { none, relu, gelu_tanh };
+struct Activation {
+  /// The last two apply to `slope * x + shift`, and only our own kernels have them.
+  enum Kind { none, relu, gelu_tanh, sigmoid, clamp } kind = none;
+  bool is_gate = false;  ///< Whether their result is then multiplied by x, as in SiLU.
+  float slope = 1, shift = 0;
+  float low = 0, high = 0;  ///< The bounds of `clamp`.
+
+  explicit operator bool() const { return kind != none; }
+  bool is_own() const { return kind == sigmoid || kind == clamp; }
+};
 
 namespace kernels {
 
@@ -155,6 +164,14 @@ struct TiledConv {
 /// like y.
 void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x, const Tensor& w,
                 const Tensor& bias, const Tensor& residual, const Tensor& y);
+
+inline constexpr int depthwise_channels = 4;
+/// A two-dimensional convolution with one filter for each channel. All tensors are dense and
+/// aligned. x, y and the optional residual have one float type of 16 or 32 bits, and channels last
+/// in multiples of `depthwise_channels`. w and the optional bias are float32, with filters last.
+void depthwise_conv(const Stream& stream, const Window& window, const Activation& activation,
+                    const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& residual,
+                    const Tensor& y);
 
 inline constexpr std::int64_t widest_fused_head = 128;
 /// Attention that never stores its scores. q, k, v and y have one 16-bit type, aligned rows, and

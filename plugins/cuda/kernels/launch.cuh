@@ -27,6 +27,11 @@ inline std::int64_t power_of_two(std::int64_t value) {
   return power;
 }
 
+/// Two neighbouring extents, as a kernel takes them.
+inline int2 pair(const Shape& values, std::size_t first = 0) {
+  return {static_cast<int>(values[first]), static_cast<int>(values[first + 1])};
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, const Grid& grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {

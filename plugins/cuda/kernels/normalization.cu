@@ -20,10 +20,10 @@ struct Rows {
         y(output),
         mask() {}
 
-  Grid warp_each() const { return {dim3(divide_up(starts.count, 4)), dim3(warp_threads, 4)}; }
   Grid grid() const {
     const bool few = starts.count < 1024;
-    if (length <= (few ? 64 : 512)) return warp_each();
+    if (length <= (few ? 64 : 512))
+      return {dim3(divide_up(starts.count, 4)), dim3(warp_threads, 4)};
     const std::int64_t threads = power_of_two(length / (few ? 2 : 8));
     return {dim3(starts.count), dim3(std::clamp<std::int64_t>(threads, 2 * warp_threads, 1024))};
   }
@@ -100,19 +100,33 @@ __global__ void __launch_bounds__(1024)
 }
 
 constexpr int pack_size = 8;
-constexpr int warp_pack = pack_size * warp_threads;
+constexpr int threads_in_registers = 4 * warp_threads;
 
-/// A warp holds a row of aligned vectors in registers, and the next is on its way meanwhile. It
-/// takes many rows, because the scale and bias are larger than a row, and are read only once.
-template <class Stored, int Packs>
-__global__ void __launch_bounds__(4 * warp_threads)
+/// The sum over a row of a block whose rows are `Lanes` wide, which is at most a warp.
+template <int Lanes>
+__device__ float sum_of_lanes(float value) {
+  const unsigned lanes = all_lanes >> (warp_threads - Lanes)
+                                          << (threadIdx.y * Lanes % warp_threads);
+#pragma unroll
+  for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(lanes, value, distance);
+  }
+  return value;
+}
+
+/// `Lanes` threads hold a row of aligned vectors in registers, and the next is on its way
+/// meanwhile. They take many rows, because the scale and bias are larger than a row, and are read
+/// only once.
+template <class Stored, int Lanes, int Packs>
+__global__ void __launch_bounds__(threads_in_registers)
     normalize_in_registers_kernel(const __grid_constant__ Rows rows, Norm<float> norm) {
   using Values = Pack<float, pack_size>;
   const int first = static_cast<int>(threadIdx.x) * pack_size;
   const auto each_pack = [&](auto visitor) {
 #pragma unroll
     for (int pack = 0; pack < Packs; ++pack) {
-      if (first + pack * warp_pack < rows.length) visitor(pack, first + pack * warp_pack);
+      const int column = first + pack * Lanes * pack_size;
+      if (column < rows.length) visitor(pack, column);
     }
   };
   int index = Rows::index();
@@ -152,7 +166,7 @@ __global__ void __launch_bounds__(4 * warp_threads)
 #pragma unroll
         for (int i = 0; i < pack_size; ++i) sums[i % 2] += term(row[pack][i]);
       });
-      return sum_across(sums[0] + sums[1]) * share;
+      return sum_of_lanes<Lanes>(sums[0] + sums[1]) * share;
     };
     const float mean = norm.centred ? average([](float x) { return x; }) : 0;
     const float variance = average([mean](float& x) {
@@ -173,10 +187,12 @@ __global__ void __launch_bounds__(4 * warp_threads)
 constexpr int most_packs = 4;
 
 template <class Stored>
-auto in_registers(std::int64_t packs) {
-  return packs <= 2   ? normalize_in_registers_kernel<Stored, 2>
-         : packs == 3 ? normalize_in_registers_kernel<Stored, 3>
-                      : normalize_in_registers_kernel<Stored, most_packs>;
+auto in_registers(int lanes, std::int64_t packs) {
+  if (lanes == 8) return normalize_in_registers_kernel<Stored, 8, 2>;
+  if (lanes == 16) return normalize_in_registers_kernel<Stored, 16, 2>;
+  return packs <= 2   ? normalize_in_registers_kernel<Stored, warp_threads, 2>
+         : packs == 3 ? normalize_in_registers_kernel<Stored, warp_threads, 3>
+                      : normalize_in_registers_kernel<Stored, warp_threads, most_packs>;
 }
 
 }  // namespace
@@ -199,13 +215,15 @@ void normalize(const Stream& stream, bool centred, double epsilon, const Tensor&
     const Norm<T> norm{reinterpret_cast<const T*>(scale.data),
                        reinterpret_cast<const T*>(bias.data), static_cast<T>(epsilon), centred};
     if constexpr (std::is_same_v<T, float>) {
-      const std::int64_t packs = divide_up(rows.length, warp_pack);
+      const int lanes = rows.length <= 128 ? 8 : rows.length <= 256 ? 16 : warp_threads;
+      const std::int64_t packs = divide_up(rows.length, lanes * pack_size);
       if (packs <= most_packs && rows.length % pack_size == 0 && x.is_aligned() &&
           x.has_aligned_rows() && y.is_aligned() && y.has_aligned_rows()) {
-        const auto kernel = x.element == BP_F32   ? in_registers<float>(packs)
-                            : x.element == BP_F16 ? in_registers<__half>(packs)
-                                                  : in_registers<__nv_bfloat16>(packs);
-        Grid grid = rows.warp_each();
+        const auto kernel = x.element == BP_F32   ? in_registers<float>(lanes, packs)
+                            : x.element == BP_F16 ? in_registers<__half>(lanes, packs)
+                                                  : in_registers<__nv_bfloat16>(lanes, packs);
+        const int rows_per_block = threads_in_registers / lanes;
+        Grid grid{dim3(divide_up(rows.starts.count, rows_per_block)), dim3(lanes, rows_per_block)};
         const unsigned resident = stream.gpu.multiprocessors * (packs <= 2 ? 5 : 4);
         grid.blocks.x = divide_up(grid.blocks.x, divide_up(grid.blocks.x, resident));
         return launch(stream, grid, kernel, rows, norm);

@@ -2,6 +2,7 @@
 // and its time is that of a few trips to memory. So the tiles are small, a cluster of blocks shares
 // each long sum, and the weights are on their way before the previous layer has ended.
 
+#include "kernels/activation.cuh"
 #include "kernels/tensor_cores.cuh"
 
 namespace backplane::cuda::kernels {
@@ -41,12 +42,6 @@ struct Job {
 /// Where a pack of a line lies in a tile. The shuffle keeps eight lines out of each other's banks.
 __device__ unsigned swizzled(int line, int pack) {
   return line * line_bytes + ((pack ^ (line % 8)) * 16);
-}
-
-__device__ float activate(Activation activation, float x) {
-  if (activation == Activation::relu) return x < 0 ? 0 : x;
-  if (activation == Activation::none) return x;
-  return __fdividef(x, 1 + __expf(-1.5957691216F * (x + 0.044715F * x * x * x)));
 }
 
 /// Copies tiles of both operands to shared memory. A thread takes one pack of every 16th line.
@@ -287,9 +282,8 @@ __global__ void __launch_bounds__(group_threads* Groups, 2)
     const auto biases = convert<float>(read_whole<Pack<Half, pack_size>>(&bias));
     const auto rest = convert<float>(read_whole<Pack<Half, pack_size>>(&residuals[i]));
 #pragma unroll
-    for (int j = 0; j < pack_size; ++j) {
-      values[j] = activate(job.activation, values[j] + biases[j] + rest[j]);
-    }
+    for (int j = 0; j < pack_size; ++j) values[j] = values[j] + biases[j] + rest[j];
+    activate<Half>(job.activation, values);
     write_whole(job.y + at, convert<Half>(values));
   });
 #endif
@@ -299,10 +293,6 @@ template <class Half, int Rows, int Columns, int Groups>
 auto kernel_with(int groups) {
   return groups == 1 ? tiled_conv_kernel<Half, Rows, Columns, 1>
                      : tiled_conv_kernel<Half, Rows, Columns, Groups>;
-}
-
-int2 pair(const Shape& values, std::size_t first = 0) {
-  return {static_cast<int>(values[first]), static_cast<int>(values[first + 1])};
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ class Analysis {
   /// The node that reads the tensor, if nothing else needs it.
   std::optional<NodeView> sole_reader(std::uint32_t tensor) const;
 
+  /// The last node of the formula that a node belongs to, or else the node itself.
+  std::uint32_t root(std::uint32_t node) const { return roots_[node]; }
   /// Whether an elementwise node is computed within the formula of a later one.
   bool is_inlined(std::uint32_t node) const { return roots_[node] != node; }
   /// The working element type of the formula that ends in the node.

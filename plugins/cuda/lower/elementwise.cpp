@@ -33,8 +33,7 @@ class Chain {
     if (const auto found = sources_.find(tensor); found != sources_.end()) return found->second;
     Formula::Source source;
     if (const auto& scalar = lowering_.scalar(tensor)) {
-      const double size = std::abs(scalar->real);
-      is_tame = is_tame && (size == 0 || (size >= 1e-3 && size <= 8));
+      is_tame = is_tame && cuda::is_tame(*scalar);
       source = append(Formula::Source::scalar, formula.scalars, *scalar);
     } else if (const View& view = lowering_.known(tensor)) {
       is_tame = is_tame && lowering_.is_tame(view);

@@ -1,6 +1,8 @@
 // The state of one lowering, and the functions that lower each family of operators.
 #pragma once
 
+#include <cmath>
+
 #include "lower/analysis.hpp"
 #include "lower/builder.hpp"
 
@@ -55,6 +57,12 @@ class Lowering : public Builder {
   std::vector<std::optional<kernels::Scalar>> scalars_;
   std::vector<bool> lowered_;
 };
+
+/// Whether sums and products with the number are likely to stay within the range of float16.
+inline bool is_tame(kernels::Scalar number) {
+  const double size = std::abs(number.real);
+  return size == 0 || (size >= 1e-3 && size <= 8);
+}
 
 /// Reduces the axes on which y has extent 1.
 void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y);

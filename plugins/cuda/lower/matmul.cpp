@@ -58,7 +58,7 @@ struct Layer {
   Epilogue epilogue;
 
   bool is_plain(const Lowering& lowering) const {
-    return !epilogue.residual && epilogue.activation == Activation::none &&
+    return !epilogue.residual && !epilogue.activation &&
            (!epilogue.bias || lowering.is_weight(epilogue.bias));
   }
 };
@@ -95,7 +95,7 @@ void add_siblings(Lowering& lowering, NodeView node, bp_element element,
 }
 
 /// Runs the layers as one product, whose weights are packed with their rows padded.
-void emit_layers(Lowering& lowering, View a, bp_element element, const std::vector<Layer>& layers) {
+void emit_layers(Lowering& lowering, View a, bp_element element, std::vector<Layer> layers) {
   const std::int64_t alignment = row_alignment(lowering, element);
   const std::int64_t depth = round_up(a.shape.back(), alignment);
   const std::int64_t rows = a.count() / a.shape.back();
@@ -120,8 +120,13 @@ void emit_layers(Lowering& lowering, View a, bp_element element, const std::vect
   if (!biases.empty()) epilogue.bias = stacked(lowering, biases, bias_starts, element, {columns});
   const View b = stacked(lowering, weights, starts, element, {columns, depth}).swapped(0, 1);
   const View y = lowering.allocate(element, {1, rows, columns});
-  emit_product(lowering, {}, as_matrices(lowering, a, {1, rows, depth}, element),
-               as_matrices(lowering, b, {1, depth, columns}, element), epilogue, y);
+  const View left = as_matrices(lowering, a, {1, rows, depth}, element);
+  const View right = as_matrices(lowering, b, {1, depth, columns}, element);
+  if (layers.size() == 1) {
+    layers[0].epilogue = emit_activated_product(lowering, {}, left, right, epilogue, y);
+  } else {
+    emit_product(lowering, {}, left, right, epilogue, y);
+  }
   for (std::size_t i = 0; i < layers.size(); ++i) {
     define_result(lowering, layers[i].epilogue, y.sliced(2, starts[i], weights[i].shape[0]));
   }
@@ -155,7 +160,7 @@ void lower_matmul(Lowering& lowering, NodeView node) {
   if (const std::optional<Layer> layer = as_layer(lowering, node, element)) {
     std::vector<Layer> layers{*layer};
     if (layer->is_plain(lowering)) add_siblings(lowering, node, element, layers);
-    return emit_layers(lowering, a, element, layers);
+    return emit_layers(lowering, a, element, std::move(layers));
   }
   const View y = lowering.allocate(element, node.output_type().shape);
   const Epilogue epilogue = find_epilogue(lowering, node, y);

@@ -31,7 +31,7 @@ bool take_sum(const Lowering& lowering, NodeView sum, const Layout& y, std::size
   return true;
 }
 
-Activation activation_of(NodeView node, bp_element element) {
+Activation::Kind activation_of(NodeView node, bp_element element) {
   if (node.op() == BP_OP_RELU) return Activation::relu;
   // The fused GELU is the tanh form, with a fast tanh. It is within 0.0005 of either form, which is
   // no more than a precision of 16 bits gives away on a value near 1.
@@ -46,9 +46,40 @@ void emit_kernel(Lowering& lowering, const std::shared_ptr<const Kernel>& kernel
                 [kernel](const Lane& lane, Tensors t) { kernel->launch(lane, t); });
 }
 
+Product plain_product(const Lowering& lowering, Product product, const View& a, const View& b,
+                      const View& y) {
+  product.a = a;
+  product.b = b;
+  product.y = y;
+  product.allows_tf32 = a.element == BP_F32 && lowering.graph.precision() != BP_PRECISION_F32;
+  product.b_is_constant = lowering.is_constant(b);
+  return product;
+}
+
+View bias_of(Lowering& lowering, const Epilogue& epilogue, const View& y) {
+  return epilogue.bias ? lowering.arranged(epilogue.bias, y.element) : View{};
+}
+
+View residual_of(const Epilogue& epilogue, const View& y) {
+  return epilogue.residual ? View{y, epilogue.residual.storage, epilogue.residual.offset} : View{};
+}
+
+/// False if no kernel takes the epilogue.
+bool emit_fused(Lowering& lowering, Product product, const View& a, const View& b,
+                const Epilogue& epilogue, const View& y) {
+  product.bias = static_cast<bool>(epilogue.bias);
+  product.residual = static_cast<bool>(epilogue.residual);
+  product.activation = epilogue.activation;
+  const auto kernel = lowering.target.chooser.choose(product);
+  if (!kernel) return false;
+  emit_kernel(lowering, kernel, {a, b, bias_of(lowering, epilogue, y), residual_of(epilogue, y)},
+              y);
+  return true;
+}
+
 /// The epilogue as a pass of its own.
 void emit_epilogue(Lowering& lowering, const View& sums, const View& bias, const View& residual,
-                   Activation activation, const View& y) {
+                   Activation::Kind activation, const View& y) {
   using Source = kernels::Formula::Source;
   kernels::Formula formula{working_element(y.element), {}, {}};
   std::vector<View> operands{sums};
@@ -73,9 +104,9 @@ void emit_epilogue(Lowering& lowering, const View& sums, const View& bias, const
 
 Epilogue find_epilogue(const Lowering& lowering, NodeView node, Layout y, const View& bias,
                        bool is_padded) {
-  Epilogue epilogue{bias, {}, Activation::none, {}, node.outputs()[0]};
+  Epilogue epilogue{bias, {}, {}, {}, node.outputs()[0]};
   const bool is_matmul = node.op() == BP_OP_MATMUL;
-  while (is_float(y.element) && epilogue.activation == Activation::none) {
+  while (is_float(y.element) && !epilogue.activation) {
     const std::optional<NodeView> next = lowering.analysis.sole_reader(epilogue.result);
     if (!next || lowering.is_lowered(next->index())) break;
     if (next->op() == BP_OP_RESHAPE) {
@@ -84,8 +115,8 @@ Epilogue find_epilogue(const Lowering& lowering, NodeView node, Layout y, const 
     } else if (next->op() == BP_OP_ADD) {
       if (!take_sum(lowering, *next, y, is_matmul ? y.rank() - 1 : 1, is_padded, epilogue)) break;
     } else {
-      epilogue.activation = activation_of(*next, y.element);
-      if (epilogue.activation == Activation::none) break;
+      epilogue.activation.kind = activation_of(*next, y.element);
+      if (!epilogue.activation) break;
     }
     epilogue.nodes.push_back(next->index());
     epilogue.result = next->outputs()[0];
@@ -106,30 +137,28 @@ std::int64_t row_alignment(const Lowering& lowering, bp_element element) {
 
 void emit_product(Lowering& lowering, const Product& kind, const View& a, const View& b,
                   const Epilogue& epilogue, const View& y) {
-  const View bias = epilogue.bias ? lowering.arranged(epilogue.bias, y.element) : View{};
-  const View residual =
-      epilogue.residual ? View{y, epilogue.residual.storage, epilogue.residual.offset} : View{};
-  Product plain = kind;
-  plain.a = a;
-  plain.b = b;
-  plain.y = y;
-  plain.allows_tf32 = a.element == BP_F32 && lowering.graph.precision() != BP_PRECISION_F32;
-  plain.b_is_constant = lowering.is_constant(b);
-  Product fused = plain;
-  fused.bias = static_cast<bool>(bias);
-  fused.residual = static_cast<bool>(residual);
-  fused.activation = epilogue.activation;
-  if (const auto kernel = lowering.target.chooser.choose(fused)) {
-    return emit_kernel(lowering, kernel, {a, b, bias, residual}, y);
-  }
+  const Product plain = plain_product(lowering, kind, a, b, y);
+  if (emit_fused(lowering, plain, a, b, epilogue, y)) return;
 
   const View sums{y, lowering.allocate(y.element, y.shape).storage};
   emit_kernel(lowering, lowering.target.chooser.choose(plain), {a, b, {}, {}}, sums);
-  Shape channels = Shape::filled(y.rank(), 1);
-  if (bias) channels[plain.op == BP_OP_MATMUL ? 2 : 1] = bias.count();
-  emit_epilogue(lowering, sums,
-                bias ? lowering.reshaped(bias, channels).broadcast_to(y.shape) : bias, residual,
-                epilogue.activation, y);
+  View bias = bias_of(lowering, epilogue, y);
+  if (bias) {
+    Shape channels = Shape::filled(y.rank(), 1);
+    channels[plain.op == BP_OP_MATMUL ? 2 : 1] = bias.count();
+    bias = lowering.reshaped(bias, channels).broadcast_to(y.shape);
+  }
+  emit_epilogue(lowering, sums, bias, residual_of(epilogue, y), epilogue.activation.kind, y);
+}
+
+Epilogue emit_activated_product(Lowering& lowering, const Product& kind, const View& a,
+                                const View& b, const Epilogue& epilogue, const View& y) {
+  const std::optional<Epilogue> longer = with_own_activation(lowering, epilogue, y.element);
+  if (longer && emit_fused(lowering, plain_product(lowering, kind, a, b, y), a, b, *longer, y)) {
+    return *longer;
+  }
+  emit_product(lowering, kind, a, b, epilogue, y);
+  return epilogue;
 }
 
 View folded(Lowering& lowering, const View& x, const Window& block, bp_element element,

@@ -9,7 +9,7 @@ namespace backplane::cuda {
 struct Epilogue {
   View bias;  ///< A vector.
   View residual;
-  Activation activation = Activation::none;
+  Activation activation;
   std::vector<std::uint32_t> nodes;
   std::uint32_t result = BP_NONE;  ///< The tensor that the last of them makes.
 };
@@ -18,6 +18,11 @@ struct Epilogue {
 /// rows will be padded takes no residual.
 Epilogue find_epilogue(const Lowering& lowering, NodeView node, Layout y, const View& bias = {},
                        bool is_padded = false);
+
+/// The epilogue with the activation after it, if that is one of those that only our own kernels
+/// have, and its result may be stored in the element type.
+std::optional<Epilogue> with_own_activation(const Lowering& lowering, Epilogue epilogue,
+                                            bp_element element);
 
 /// Marks the epilogue's nodes as lowered, and defines its result.
 void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y);
@@ -28,6 +33,11 @@ std::int64_t row_alignment(const Lowering& lowering, bp_element element);
 /// `kind` has the operator, window and groups. The views are as a Product wants them.
 void emit_product(Lowering& lowering, const Product& kind, const View& a, const View& b,
                   const Epilogue& epilogue, const View& y);
+
+/// The same, with one of our own activations too if it follows and a kernel can take it. Gives the
+/// epilogue that was computed.
+Epilogue emit_activated_product(Lowering& lowering, const Product& kind, const View& a,
+                                const View& b, const Epilogue& epilogue, const View& y);
 
 /// See kernels::fold_blocks.
 View folded(Lowering& lowering, const View& x, const Window& block, bp_element element,

@@ -136,6 +136,25 @@ View tiny_weight_gradient(Lowering& lowering, Window window, View x, const View&
       .transposed({0, 3, 1, 2});
 }
 
+bool is_depthwise(const Product& kind, const View& x, const View& y) {
+  return y.rank() == 4 && working_element(y.element) == BP_F32 && x.shape[1] == kind.groups &&
+         y.shape[1] == kind.groups && kind.groups % kernels::depthwise_channels == 0;
+}
+
+void emit_depthwise(Lowering& lowering, const Window& window, const View& x, const View& w,
+                    const Epilogue& found, const View& y) {
+  const Epilogue epilogue = with_own_activation(lowering, found, y.element).value_or(found);
+  lowering.emit(
+      "depthwise",
+      {lowering.arranged(x, y.element, channels_last(4)),
+       lowering.arranged(w, BP_F32, {1, 2, 3, 0}),
+       epilogue.bias ? lowering.arranged(epilogue.bias, BP_F32) : View{}, epilogue.residual},
+      {y}, [window, activation = epilogue.activation](const Lane& lane, Tensors t) {
+        kernels::depthwise_conv(lane, window, activation, t[0], t[1], t[2], t[3], t[4]);
+      });
+  define_result(lowering, epilogue, y);
+}
+
 }  // namespace
 
 void lower_conv(Lowering& lowering, NodeView node) {
@@ -146,6 +165,8 @@ void lower_conv(Lowering& lowering, NodeView node) {
   const Order order = channels_last(x.rank());
   const View y = lowering.allocate(element, as_image(shape), order);
   Product kind = convolution(node, node.input_type(1).shape);
+  Epilogue epilogue = find_epilogue(lowering, node, lowering.reshaped(y, shape), bias);
+  if (is_depthwise(kind, x, y)) return emit_depthwise(lowering, kind.window, x, w, epilogue, y);
   if (has_ragged_channels(lowering, kind, x, element)) {
     const Shape block = fold_input(lowering, element, y.shape, kind.window, x);
     w = folded(lowering, w, Window::tiling(block), element,
@@ -153,11 +174,9 @@ void lower_conv(Lowering& lowering, NodeView node) {
   }
   x = Margin(kind.window, x.shape).around(lowering, x, element);
   w = lowering.arranged(w, element, order);
-  Epilogue epilogue = find_epilogue(lowering, node, lowering.reshaped(y, shape), bias);
   // cuDNN's precompiled engines fuse nothing without a bias.
   if (!epilogue.bias && !epilogue.nodes.empty()) epilogue.bias = lowering.zeros(element, shape[1]);
-  emit_product(lowering, kind, x, w, epilogue, y);
-  define_result(lowering, epilogue, y);
+  define_result(lowering, emit_activated_product(lowering, kind, x, w, epilogue, y), y);
 }
 
 void lower_conv_input_gradient(Lowering& lowering, NodeView node) {

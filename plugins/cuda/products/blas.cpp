@@ -28,7 +28,7 @@ bool has_contiguous_rows(const Layout& matrix) {
 }
 
 cublasLtEpilogue_t epilogue_of(const Product& product) {
-  switch (product.activation) {
+  switch (product.activation.kind) {
     case Activation::relu:
       return product.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     case Activation::gelu_tanh:
@@ -139,7 +139,7 @@ std::string blas_version() { return concat(cublasLtGetVersion()); }
 
 Candidates blas_candidates(const Product& product, Libraries& libraries) {
   const std::optional<Product> matmul = product.as_matmul();
-  if (!matmul || !is_float(product.a.element)) return {};
+  if (!matmul || !is_float(product.a.element) || product.activation.is_own()) return {};
   Description description(*matmul);
   Candidates found;
   for (const cublasLtMatmulHeuristicResult_t& choice : description.algorithms(libraries.blas())) {

@@ -21,6 +21,8 @@ constexpr std::size_t most_timed_of_a_source = 24;
 /// multiprocessor; cuBLASLt takes over sooner than cuDNN, which is also slow to start.
 bool favours_tiles(const Product& product, const Capabilities& gpu) {
   const std::int64_t load = product.y.count() * product.depth() / gpu.multiprocessors;
+  // They also save a pass over the result of a short sum, if the vendor lacks its activation.
+  if (product.activation.is_own() && product.depth() <= 256) return true;
   if (product.as_matmul()) return load <= 2'000'000;
   return load <= 8'000'000 || product.a.shape[1] < 32;
 }

@@ -179,7 +179,7 @@ Descriptor operation_graph(const Product& product, cudnnHandle_t handle) {
   Layout between = product.y;
   between.element = working_element(between.element);
   int left =
-      int{product.residual} + int{product.bias} + int{product.activation != Activation::none};
+      int{product.residual} + int{product.bias} + int{product.activation.kind != Activation::none};
   const auto next_result = [&] {
     const int after = left--;
     return after == 0 ? tensor(product.y, Product::of_y)
@@ -210,8 +210,9 @@ Descriptor operation_graph(const Product& product, cudnnHandle_t handle) {
     const Layout bias = Layout::dense(product.y.element, shape, channels_last(shape.size()));
     apply(CUDNN_POINTWISE_ADD, {tensor(bias, Product::of_bias)});
   }
-  if (product.activation == Activation::relu) apply(CUDNN_POINTWISE_RELU_FWD, {});
-  if (product.activation == Activation::gelu_tanh) apply(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, {});
+  if (product.activation.kind == Activation::relu) apply(CUDNN_POINTWISE_RELU_FWD, {});
+  if (product.activation.kind == Activation::gelu_tanh)
+    apply(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, {});
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
@@ -230,6 +231,12 @@ bool is_acceptable(const Descriptor& engine, const Product& product) {
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT * 2);
   notes.resize(engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                        CUDNN_TYPE_NUMERICAL_NOTE, notes));
+  // The one engine without tensor cores that fuses a grouped convolution is up to 30 times slower
+  // than a plain one and a pass of our own.
+  if (product.groups > 1 && product.has_epilogue() &&
+      std::count(notes.begin(), notes.end(), CUDNN_NUMERICAL_NOTE_TENSOR_CORE) == 0) {
+    return false;
+  }
   return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) {
       return product.a.element == BP_F32 && !product.allows_tf32;
@@ -337,7 +344,7 @@ cudnnContext* Libraries::dnn() {
 std::string dnn_version() { return concat(cudnnGetVersion()); }
 
 Candidates dnn_candidates(const Product& product, Libraries& libraries) {
-  if (product.op == BP_OP_MATMUL) return {};
+  if (product.op == BP_OP_MATMUL || product.activation.is_own()) return {};
   cudnnHandle_t handle = libraries.dnn();
   const Descriptor graph = operation_graph(product, handle);
   Candidates found;

@@ -1,5 +1,8 @@
 #include "products/product.hpp"
 
+#include <iomanip>
+#include <sstream>
+
 namespace backplane::cuda {
 namespace {
 
@@ -11,6 +14,18 @@ const char* name_of(bp_op op) {
   if (op == BP_OP_MATMUL) return "matmul";
   if (op == BP_OP_CONV) return "conv";
   return op == BP_OP_CONV_INPUT_GRAD ? "conv_input_grad" : "conv_weight_grad";
+}
+
+std::string name_of(const Activation& activation) {
+  if (!activation) return "";
+  if (!activation.is_own()) return activation.kind == Activation::relu ? " relu" : " gelu";
+  std::ostringstream text;
+  text << std::setprecision(9) << (activation.is_gate ? " x " : " ")
+       << (activation.kind == Activation::sigmoid ? "sigmoid(" : "clamp(") << activation.slope
+       << " x + " << activation.shift;
+  if (activation.kind == Activation::clamp)
+    text << ", " << activation.low << ", " << activation.high;
+  return text.str() + ')';
 }
 
 }  // namespace
@@ -53,8 +68,7 @@ std::string to_string(const Product& product) {
   }
   if (product.bias) text += " +bias";
   if (product.residual) text += " +residual";
-  if (product.activation == Activation::relu) text += " relu";
-  if (product.activation == Activation::gelu_tanh) text += " gelu";
+  text += name_of(product.activation);
   if (product.allows_tf32) text += " tf32";
   if (product.b_is_constant) text += " constant";
   return text;

@@ -24,7 +24,7 @@ struct Product {
   std::int64_t groups = 1;
   bool bias = false;
   bool residual = false;
-  Activation activation = Activation::none;
+  Activation activation;
   bool allows_tf32 = false;
   bool b_is_constant = false;
 
@@ -39,7 +39,7 @@ struct Product {
   const Layout& layout(Operand operand) const {
     return operand == of_a ? a : operand == of_b ? b : y;
   }
-  bool has_epilogue() const { return bias || residual || activation != Activation::none; }
+  bool has_epilogue() const { return bias || residual || activation; }
   /// For a forward product, the number of terms in each sum.
   std::int64_t depth() const { return op == BP_OP_MATMUL ? a.shape[2] : b.count() / b.shape[0]; }
   /// The same work as a matrix product, if it is one or is a convolution with a single tap.

@@ -6,7 +6,7 @@ find_package(CUDAToolkit REQUIRED)
 # The parts that decide things are tested without a GPU.
 set(plugin ${PROJECT_SOURCE_DIR}/plugins/cuda)
 backplane_add_test(cuda_test
-  SOURCES decisions_test.cpp fusion_test.cpp host_test.cpp
+  SOURCES decisions_test.cpp fusion_test.cpp host_test.cpp mobile_test.cpp
           ${plugin}/kernels/layout.cpp ${plugin}/lower/schedule.cpp
           ${plugin}/products/tuning_file.cpp
   LIBRARIES backplane CUDA::cudart_static

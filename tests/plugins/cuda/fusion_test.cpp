@@ -1,12 +1,10 @@
 // What the plugin does with several nodes at once, and with tensors too large for the conformance
 // kit, against the CPU's float32 results.
+#include "fusion.hpp"
+
 #include <cmath>
 #include <filesystem>
-#include <functional>
-#include <map>
-#include <random>
 
-#include "gpu.hpp"
 #include "support/files.hpp"
 
 namespace backplane::testing {
@@ -16,163 +14,6 @@ using ::testing::AnyOf;
 using ::testing::Each;
 using ::testing::Not;
 using ::testing::StartsWith;
-
-using Floats = std::vector<float>;
-
-/// A float32 graph with seeded values for its inputs and constants.
-class Net : public Graph {
- public:
-  using Graph::Graph;
-
-  Value data(const Shape& shape, Floats values) {
-    inputs_.push_back(std::move(values));
-    return input({BP_F32, shape});
-  }
-  Value data(const Shape& shape, float scale = 1) { return data(shape, normal(shape, scale)); }
-  Value weight(const Shape& shape, Floats values) {
-    weights_.emplace_back(shape, std::move(values));
-    return constant({BP_F32, shape});
-  }
-  Value weight(const Shape& shape, float scale = 1) { return weight(shape, normal(shape, scale)); }
-
-  Value linear(Value x, std::int64_t width) {
-    const std::int64_t depth = x.shape().back();
-    const Value product =
-        matmul(x, weight({depth, width}, 1 / std::sqrt(static_cast<float>(depth))));
-    return product + weight({width});
-  }
-  Value convolve(Value x, std::int64_t filters, std::int64_t size, std::int64_t stride = 1,
-                 std::int64_t pad = 0, std::int64_t dilation = 1) {
-    const std::int64_t channels = x.shape()[1];
-    const Value w = weight({filters, channels, size, size},
-                           1 / std::sqrt(static_cast<float>(channels * size * size)));
-    return conv(x, w, weight({filters}),
-                {{BP_ATTR_STRIDES, {stride, stride}},
-                 {BP_ATTR_PADS, {pad, pad, pad, pad}},
-                 {BP_ATTR_DILATIONS, {dilation, dilation}}});
-  }
-
-  struct Outcome {
-    std::vector<std::vector<Floats>> runs;
-    std::vector<std::string> steps;
-  };
-
-  /// The first run launches each step, the second captures a graph, and the third replays it.
-  Outcome run(const Device& device, int runs) const {
-    const Queue queue = device.create_queue();
-    std::vector<Constant> constants;
-    for (const auto& [shape, values] : weights_)
-      constants.push_back(device.constant(shape, values));
-    const Plan plan =
-        queue.prepare(*this, std::vector<bp_constant>(constants.begin(), constants.end()));
-
-    std::vector<Buffer> inputs, results;
-    for (const Floats& values : inputs_)
-      inputs.push_back(device.allocate(values.size() * sizeof(float)));
-    const bp_graph raw = Graph::data();
-    const GraphView graph(raw);
-    results.reserve(graph.output_count());
-    std::vector<const Buffer*> outputs;
-    std::vector<bp_binding> targets;
-    for (std::uint32_t i = 0; i < graph.output_count(); ++i) {
-      const bp_output& output = graph.output(i);
-      outputs.push_back(output.replaces != BP_NONE ? &inputs[output.replaces]
-                                                   : &results.emplace_back(device.allocate(
-                                                         graph.type(output.tensor).bytes())));
-      targets.push_back(*outputs.back());
-    }
-    const std::vector<bp_binding> sources(inputs.begin(), inputs.end());
-
-    Outcome outcome;
-    for (int run = 0; run < runs; ++run) {
-      for (const Buffer& result : results)
-        queue.write(result, Floats(result.size() / sizeof(float), -7e7F));
-      for (std::size_t i = 0; i < inputs.size(); ++i) queue.write(inputs[i], inputs_[i]);
-      plan.run(sources, targets);
-      outcome.runs.emplace_back();
-      for (const Buffer* output : outputs)
-        outcome.runs.back().push_back(queue.read<float>(*output));
-    }
-    if (runs > 1) {
-      for (const ProfileSpan& span : plan.profile(sources, targets))
-        outcome.steps.push_back(span.label);
-    }
-    return outcome;
-  }
-
- private:
-  Floats normal(const Shape& shape, float scale) {
-    Floats values(static_cast<std::size_t>(product(shape)));
-    for (float& value : values)
-      value = scale * (static_cast<float>(random_() % 4001) / 1155 - 1.7316F);
-    return values;
-  }
-
-  std::minstd_rand random_;
-  std::vector<Floats> inputs_;
-  std::vector<std::pair<Shape, Floats>> weights_;
-};
-
-/// NaN if the two do not have their NaNs in the same places.
-double relative_error(const Floats& found, const Floats& expected) {
-  double error = 0, size = 1e-30;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (std::isnan(expected[i]) && std::isnan(found[i])) continue;
-    error += std::pow(double{found[i]} - expected[i], 2);
-    size += std::pow(double{expected[i]}, 2);
-  }
-  return std::sqrt(error / size);
-}
-
-class CudaFusion : public GpuTest {
- protected:
-  using Recipe = std::function<void(Net&)>;
-  using Steps = std::vector<std::string>;
-
-  /// Checks the precisions, and gives the steps of the last one's plan.
-  Steps check(const Recipe& recipe, const DeviceOptions& options = {},
-              const std::vector<bp_precision>& precisions = {BP_PRECISION_F32, BP_PRECISION_TF32,
-                                                             BP_PRECISION_BF16, BP_PRECISION_F16}) {
-    const std::map<bp_precision, double> tolerances{{BP_PRECISION_F32, 2e-5},
-                                                    {BP_PRECISION_TF32, 3e-3},
-                                                    {BP_PRECISION_BF16, 3e-2},
-                                                    {BP_PRECISION_F16, 4e-3}};
-    const Device gpu = runtime.open("cuda", options);
-    Net exact;
-    recipe(exact);
-    const std::vector<Floats> expected = exact.run(runtime.open("cpu"), 1).runs[0];
-    Steps steps;
-    for (const bp_precision precision : precisions) {
-      Net net(precision);
-      recipe(net);
-      const Net::Outcome outcome = net.run(gpu, 3);
-      steps = outcome.steps;
-      for (std::size_t run = 0; run < outcome.runs.size(); ++run) {
-        for (std::size_t i = 0; i < expected.size(); ++i) {
-          const double error = relative_error(outcome.runs[run][i], expected[i]);
-          if (error <= tolerances.at(precision)) continue;
-          ADD_FAILURE() << "output " << i << " of run " << run << " is off by " << error
-                        << " at precision " << precision << ", through "
-                        << ::testing::PrintToString(steps);
-          run = outcome.runs.size() - 1;
-        }
-      }
-    }
-    return steps;
-  }
-
-  /// Leaves out the changes of type and layout at the plan's edges.
-  static std::size_t working_steps(const Steps& steps) {
-    return steps.size() - static_cast<std::size_t>(std::count(steps.begin(), steps.end(), "copy"));
-  }
-};
-
-/// Whether the GPU can run our own tensor-core kernels.
-bool has_async_mma() {
-  int capability = 0;
-  EXPECT_EQ(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
-  return capability >= 8;
-}
 
 void residual_block(Net& net, std::int64_t batch, std::int64_t side) {
   const Value x = net.data({batch, 64, side, side});
@@ -360,6 +201,41 @@ TEST_F(CudaFusion, AChainOfElementwiseNodesOverAnyLayoutsIsOneLaunch) {
     net.output(where(less_than(gate, b), gate * a, tanh(gate) - 0.25));
   });
   EXPECT_THAT(steps, ::testing::ElementsAre("elementwise"));
+}
+
+TEST_F(CudaFusion, AChainIsRightForAnyNumberOfOperandsAndKeptTerms) {
+  check([](Net& net) {
+    const Shape shape{3, 20, 24};
+    const Value a = net.data(shape), b = net.data(shape), row = net.data({24}),
+                column = net.data({20, 1});
+    net.output(a * sigmoid(a * 1.702));
+    net.output(where(less_than(a, b), a - row, b * 2.0));
+    net.output((a + b) * column / (exp(row) + 1.0));
+    const Value sum = a + column, difference = b - column;
+    net.output(tanh(sum) * sum + gelu(difference) * difference);
+    net.output(sigmoid(a * 200.0) + sqrt(b * b));
+  });
+}
+
+TEST_F(CudaFusion, RowsThatAreNotWholeVectorsAreCopiedRight) {
+  for (const std::int64_t width : {7, 63, 65, 257, 5027}) {
+    SCOPED_TRACE(width);
+    check([&](Net& net) {
+      net.output(net.linear(net.data({2, 5, 64}), width));
+      net.output(slice(net.data({6, width + 9}), {1, 3}, {4, width}) + net.weight({width}));
+    });
+  }
+}
+
+TEST_F(CudaFusion, ShortRowsAreNormalizedSeveralToAWarp) {
+  check([](Net& net) {
+    for (const std::int64_t width : {8, 72, 96, 128, 136, 192, 256}) {
+      for (const std::int64_t rows : {1, 19, 12345}) {
+        const Value x = net.linear(net.data({rows, 16}), width);
+        net.output(node(BP_OP_LAYER_NORM, {x, net.weight({width}), net.weight({width})}));
+      }
+    }
+  });
 }
 
 TEST_F(CudaFusion, LongRowsAndColumnsAreReducedInParts) {

@@ -21,4 +21,11 @@ class GpuTest : public ::testing::Test {
   Runtime runtime{RuntimeOptions{.skip_trials = true}};
 };
 
+/// Whether the GPU can run our own tensor-core kernels.
+inline bool has_async_mma() {
+  int capability = 0;
+  EXPECT_EQ(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
+  return capability >= 8;
+}
+
 }  // namespace backplane::testing
