@@ -58,6 +58,7 @@ class Train final : public Command {
   }
 
   int run(const SharedOptions& shared) override {
+    if (model_ == "digits" && !fs::exists(model_)) model_.clear();
     check_usage();
     RunState state = first_state();
     const TrainerOptions options{.optimizer = optimizer_named(state.optimizer),
@@ -78,7 +79,8 @@ class Train final : public Command {
     if (resume_) classifier.trainer().load(checkpoint_);
 
     std::FILE* log = json_ ? stderr : stdout;
-    introduce(state, data, device, log);
+    const std::vector<WeightInfo> weights = classifier.trainer().weights();
+    introduce(state, data, device, weights, log);
     const bool is_complete = train_epochs(classifier, data, state, checkpoint_, log);
     if (is_complete) {
       classifier.trainer().export_onnx(output_);
@@ -88,6 +90,9 @@ class Train final : public Command {
     if (json_) {
       nlohmann::ordered_json report = to_report(state);
       report["device"] = device.id();
+      for (const WeightInfo& weight : weights) {
+        report["weights"].push_back({{"name", weight.name}, {"trained", weight.trainable}});
+      }
       print_json(report);
     }
     if (!is_complete) {
@@ -150,10 +155,17 @@ class Train final : public Command {
   }
 
   void introduce(const RunState& state, const Dataset& data, const Device& device,
-                 std::FILE* log) const {
+                 const std::vector<WeightInfo>& weights, std::FILE* log) const {
     std::fprintf(log, "Training %s on %s: %zu pictures in batches of %u, %s at rate %g\n",
                  model_.empty() ? "digits" : printable(model_).c_str(), device.id().c_str(),
                  data.train.count(), state.batch, state.optimizer.c_str(), state.rate);
+    if (!state.frozen.empty()) {
+      std::string names;
+      for (const WeightInfo& weight : weights) {
+        if (weight.trainable) names += (names.empty() ? "" : ", ") + weight.name;
+      }
+      std::fprintf(log, "Not frozen: %s\n", printable(names).c_str());
+    }
     if (resume_) {
       std::fprintf(log, "Resuming after %zu epoch(s) and %zu pictures\n", state.finished.size(),
                    static_cast<std::size_t>(state.seen));

@@ -20,6 +20,7 @@ target_sources(backplane_nn PRIVATE
   onnx_rewrite.cpp
   optimizer.cpp
   pass.cpp
+  provenance.cpp
   step.cpp
   traced.cpp
   trainer.cpp)

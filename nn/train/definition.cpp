@@ -19,7 +19,10 @@ void Definition::freeze(const std::string& pattern) {
   }
   bool matched = false;
   for (Weight& weight : weights_) {
-    if (::fnmatch(glob.c_str(), weight.name.c_str(), 0) == 0) matched = weight.frozen = true;
+    for (const std::string& name : {weight.name, weight.alias}) {
+      if (name.empty() || ::fnmatch(glob.c_str(), name.c_str(), 0) != 0) continue;
+      matched = weight.frozen = true;
+    }
   }
   if (!matched) fail_to_find(pattern);
 }

@@ -56,11 +56,15 @@ bool is_mask(const nn::Tensor& tensor) {
   return false;
 }
 
-bool can_learn(const nn::Weight& weight, Use use) {
+bool can_learn(const nn::Weight& weight, Use use, Origin::Kind origin) {
   const nn::Tensor& tensor = weight.tensor;
-  if (use == Use::none || use == Use::setting) return false;
-  return weight.is_initializer && is_float(tensor.element()) && !tensor.shape().empty() &&
-         tensor.count() > (use == Use::factor ? 1 : 0) && !is_mask(tensor);
+  if (use == Use::none || use == Use::setting || !weight.is_initializer ||
+      !is_float(tensor.element()) || tensor.count() == 0 || is_mask(tensor)) {
+    return false;
+  }
+  if (origin == Origin::parameter || use == Use::statistic) return true;
+  const bool is_number = tensor.shape().empty() || (use == Use::factor && tensor.count() == 1);
+  return origin != Origin::constant && !is_number;
 }
 
 nn::Tensor converted(const nn::Tensor& tensor, bp_element element) {
@@ -88,8 +92,8 @@ void check_input(const Port& port, const TensorType& given) {
 
 class ImportedNetwork final : public Definition {
  public:
-  ImportedNetwork(const nn::Network& network, std::string_view output)
-      : file_(rewrite_for_training(network)), network_(file_) {
+  ImportedNetwork(TrainableNetwork trainable, std::string_view output)
+      : file_(std::move(trainable.network)), network_(file_) {
     const std::size_t chosen = find_output(file_, output);
     network_.outputs = {file_.outputs[chosen]};
     network_.body.outputs = {file_.body.outputs[chosen]};
@@ -100,9 +104,11 @@ class ImportedNetwork final : public Definition {
     for (std::uint32_t position = 0; position < file_.weights.size(); ++position) {
       const nn::Weight& weight = file_.weights[position];
       const Use use = uses[weight.id];
-      if (!can_learn(weight, use)) continue;
+      const Origin& origin = trainable.origins[weight.name];
+      if (!can_learn(weight, use, origin.kind)) continue;
       indices_[weight.id] = weights_.size();
       weights_.push_back({weight.name, weight.tensor.shape(), use == Use::statistic});
+      weights_.back().alias = origin.parameter_name;
       positions_.push_back(position);
       if (weight.tensor.element() != BP_F32) keep_as_float32(network_.weights[position]);
     }
@@ -204,7 +210,7 @@ class ImportedNetwork final : public Definition {
 }  // namespace
 
 std::unique_ptr<Definition> import_network(const nn::Network& network, std::string_view output) {
-  return std::make_unique<ImportedNetwork>(network, output);
+  return std::make_unique<ImportedNetwork>(rewrite_for_training(network), output);
 }
 
 }  // namespace backplane::train

@@ -53,10 +53,12 @@ bool is_uniform_vector(const nn::Tensor& tensor) {
 
 class Rewriter {
  public:
-  explicit Rewriter(const nn::Network& network) : result_(network) {
+  explicit Rewriter(const nn::Network& network)
+      : result_(network), provenance_(network.graph_fields) {
     for (const nn::Weight& weight : network.weights) {
       if (weight.is_initializer && is_float(weight.tensor.element())) {
         floats_[weight.name] = weight.tensor;
+        origins_[weight.name] = provenance_.of(weight.name);
       }
     }
     for (const Port& output : network.outputs) outputs_.insert(output.name);
@@ -73,11 +75,13 @@ class Rewriter {
 
   /// Only its weights and its fields are up to date.
   const nn::Network& result() const { return result_; }
+  const std::map<std::string, Origin>& origins() const { return origins_; }
 
  private:
-  void add_initializer(const std::string& name, const nn::Tensor& tensor) {
+  void add_initializer(const std::string& name, const nn::Tensor& tensor, Origin origin) {
     result_.weights.push_back({name, BP_NONE, tensor, true});
     floats_[name] = tensor;
+    origins_[name] = std::move(origin);
   }
 
   bool became_initializer(std::string_view node) {
@@ -85,19 +89,38 @@ class Rewriter {
     const auto source = floats_.find(proto::find_bytes(node, proto::node::input));
     const std::string name(proto::find_bytes(node, proto::node::output));
     if (source == floats_.end() || outputs_.contains(name)) return false;
-    add_initializer(name, source->second);
+    const bool is_constant = origins_[source->first].kind == Origin::constant;
+    add_initializer(name, source->second, provenance_.of(is_constant ? source->first : name));
     return true;
   }
 
-  std::string own_input(std::string_view name, bool is_statistic) {
+  std::string unused_name(const std::string& name) {
+    std::string free = name;
+    while (floats_.contains(free)) free = concat(name, '#', ++copies_[name] + 1);
+    return free;
+  }
+
+  std::string own_input(std::string_view node, const std::string& name, bool is_statistic) {
     const auto source = floats_.find(name);
-    if (source == floats_.end()) return std::string(name);
-    int& readers = readers_[source->first];
-    if (++readers == 1 || !(is_statistic || is_uniform_vector(source->second)))
-      return source->first;
-    while (floats_.contains(concat(name, '#', readers))) ++readers;
-    std::string copy = concat(name, '#', readers);
-    add_initializer(copy, source->second);
+    if (source == floats_.end()) return name;
+    const Origin origin = origins_[name];
+    const std::string parameter = is_statistic ? "" : provenance_.parameter_read(node, name);
+    if (!parameter.empty()) {
+      const auto [own, is_new] = parameters_.try_emplace({name, parameter}, name);
+      if (is_new && (parameter != origin.parameter_name || !taken_.insert(name).second)) {
+        own->second = unused_name(origin.kind == Origin::parameter ? parameter : name);
+        add_initializer(own->second, source->second, {origin.kind, parameter});
+      }
+      return own->second;
+    }
+    // A constant that equals a parameter of one element must not learn along with it.
+    const bool is_number = origin.kind == Origin::parameter && source->second.count() == 1;
+    if (!is_number &&
+        (!(is_statistic || is_uniform_vector(source->second)) || taken_.insert(name).second)) {
+      return name;
+    }
+    std::string copy = unused_name(name);
+    add_initializer(copy, source->second, {});
     return copy;
   }
 
@@ -111,7 +134,8 @@ class Rewriter {
       if (field.tag == proto::node::input) {
         const int position = inputs++;
         if (is_dropout && position == 2) continue;
-        append(result, field.tag, own_input(field.payload, is_norm && position >= 3));
+        append(result, field.tag,
+               own_input(node, std::string(field.payload), is_norm && position >= 3));
         continue;
       }
       const bool is_for_training =
@@ -124,17 +148,22 @@ class Rewriter {
   }
 
   nn::Network result_;
+  Provenance provenance_;
   std::map<std::string, nn::Tensor, std::less<>> floats_;
-  std::map<std::string, int> readers_;
+  std::map<std::string, Origin> origins_;
+  /// The initializer that stands for an original one where it is read as a certain parameter.
+  std::map<std::pair<std::string, std::string>, std::string> parameters_;
+  std::set<std::string> taken_;  ///< Those that a reader has for itself.
+  std::map<std::string, int> copies_;
   std::set<std::string> outputs_;
 };
 
 }  // namespace
 
-nn::Network rewrite_for_training(const nn::Network& network) {
+TrainableNetwork rewrite_for_training(const nn::Network& network) {
   const Rewriter rewriter(network);
-  if (rewriter.result().graph_fields == network.graph_fields) return network;
-  return nn::parse_network(nn::write_network(rewriter.result()));
+  if (rewriter.result().graph_fields == network.graph_fields) return {network, rewriter.origins()};
+  return {nn::parse_network(nn::write_network(rewriter.result())), rewriter.origins()};
 }
 
 }  // namespace backplane::train

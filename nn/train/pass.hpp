@@ -14,6 +14,7 @@ struct Weight {
   Shape shape;
   bool is_statistic = false;  ///< Of a batch norm, which updates it without a gradient.
   bool frozen = false;
+  std::string alias = {};  ///< Its name in PyTorch, where the exporter lost that.
 
   bool trainable() const { return !is_statistic && !frozen; }
   TensorType type() const { return {BP_F32, shape}; }
