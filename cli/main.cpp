@@ -12,15 +12,23 @@ namespace {
 constexpr int failure = 1;
 constexpr int wrong_usage = 2;
 
+/// They would make CLI11 read a number as octal.
+std::string without_leading_zeros(std::string number) {
+  while (number.size() > 1 && number[0] == '0') number.erase(0, 1);
+  return number;
+}
+
 CLI::Option* bind(CLI::App& app, const Argument& argument, bool* target) {
   return app.add_flag(argument.name, *target, argument.help);
 }
 
 template <class T>
 CLI::Option* bind(CLI::App& app, const Argument& argument, T* target) {
-  return app.add_option(argument.name, *target, argument.help)
-      ->type_name(argument.value_name)
-      ->allow_extra_args(false);
+  CLI::Option* option = app.add_option(argument.name, *target, argument.help);
+  if constexpr (std::is_integral_v<T> || std::is_same_v<T, std::optional<std::uint32_t>>) {
+    option->transform(without_leading_zeros);
+  }
+  return option->type_name(argument.value_name)->allow_extra_args(false);
 }
 
 void declare(CLI::App& app, const std::vector<Argument>& arguments) {
@@ -48,6 +56,18 @@ bp_precision parse_precision(const std::string& name) {
     if (name == precision_name(precision)) return precision;
   }
   throw UsageError("--precision is '" + name + "'; choose f32, tf32, f16 or bf16");
+}
+
+/// The library refuses these too, but later, and not as wrong usage.
+void check_usage(const SharedOptions& shared) {
+  if (shared.runtime.threads > 1024) throw UsageError("--threads is limited to 1024");
+  const std::size_t colon = shared.device.find(':');
+  if (colon == std::string::npos) return;
+  const std::string index = shared.device.substr(colon + 1);
+  if (colon == 0 || index.empty() || index.find_first_not_of("0123456789") != std::string::npos) {
+    throw UsageError("'" + shared.device + "' is not a device; give auto, a family such as cpu " +
+                     "or cuda, or a plugin's name, with an optional :index");
+  }
 }
 
 int dispatch(int count, char** words) {
@@ -82,6 +102,7 @@ int dispatch(int count, char** words) {
     throw UsageError(error.what());
   }
   shared.precision = parse_precision(precision);
+  check_usage(shared);
 
   for (const auto& entry : commands) {
     if (app.got_subcommand(entry.name)) return entry.command->run(shared);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <backplane/abi/error.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <string_view>
 
 #include "file_bytes.hpp"
@@ -14,7 +15,8 @@ std::vector<std::string> read_labels(const std::string& path) {
   constexpr std::string_view blanks = " \t\r\n";
 
   const std::string file = read_bytes(path, largest_file);
-  if (file.find('\0') != std::string::npos) {
+  // The conversion drops whatever is not UTF-8.
+  if (file.find('\0') != std::string::npos || boost::locale::conv::utf_to_utf<char>(file) != file) {
     fail(BP_BAD_FILE, "the labels in '", path, "' are not UTF-8 text; save them as UTF-8");
   }
   std::string_view rest = file;

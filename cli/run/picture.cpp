@@ -97,8 +97,9 @@ Picture::Picture(std::string_view file, int channels) {
   pixels_.reset(
       stbi_load_from_memory(bytes, length, &width_, &height_, &in_file, static_cast<int>(x_step_)));
   if (!pixels_) {
+    const std::string reason = stbi_failure_reason();
     fail(BP_BAD_FILE, "it is a ", png ? "PNG" : "JPEG",
-         " that is cut short, damaged or of an unusual kind (", stbi_failure_reason(), ")");
+         " that is cut short, damaged or of an unusual kind", reason.empty() ? "" : ": ", reason);
   }
   origin_ = pixels_.get();
   y_step_ = x_step_ * width_;

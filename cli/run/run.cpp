@@ -56,6 +56,14 @@ std::vector<backplane::Argument> arguments_for(const std::vector<Port>& ports,
   return arguments;
 }
 
+Call prepare(const Session& session, const Queue& queue, const std::vector<Input>& inputs) try {
+  return session.prepare(queue, arguments_for(session.inputs(), inputs));
+} catch (const Error& error) {
+  if (inputs.size() == session.inputs().size()) throw;
+  fail(error.status(), error.what(), "\nWithout --input, each free extent of ",
+       list_ports(session.inputs()), " was taken as 1; give inputs if the model needs more");
+}
+
 /// Puts the inputs on the device, and makes room there for the call's outputs.
 void bind_call(const Call& call, const std::vector<Input>& inputs, Prepared& prepared) {
   for (const Input& input : inputs) {
@@ -119,7 +127,7 @@ class Run final : public Command {
     const Session session(device, model,
                           {.precision = shared.precision, .fallback = !no_fallback_});
     model.reset();
-    const Call call = session.prepare(prepared.queue(), arguments_for(ports, inputs.tensors));
+    const Call call = prepare(session, prepared.queue(), inputs.tensors);
     const double preparing = milliseconds_since(start);
     check_labels(call.output_types());
 

@@ -92,6 +92,10 @@ def test_gzipped_and_dotted_names_give_the_same_result(data):
     assert train("--seed", 1) != plain
 
 
+def test_a_leading_zero_does_not_make_a_number_octal():
+    assert train("digits", "--seed", "010") == train("--seed", 10)
+
+
 def test_more_than_ten_classes_work(data):
     write_data(data, classes=14)
     assert train("--epochs", 3, "--batch", 16)[-1]["test_accuracy"] > 0.9

@@ -106,6 +106,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
       {{model_, "--input", ramp("small.npy", {BP_F64, {1, 1, 14, 14}})}, "[1, 1, 14, 14]"},
       {{model_, "--input", ramp("flat.npy", {BP_F32, {28, 28}})}, "[28, 28]"},
       {{model_, "--input", boot_, "--labels", file("two.txt", "a\nb\n")}, "has 2 labels"},
+      {{model_, "--input", boot_, "--labels", file("latin.txt", "caf\xE9\n")}, "not UTF-8"},
       {{model_, "--input", boot_, "--output-dir", file("taken", "")}, "cannot make the directory"},
       {{model_, "--input", boot_, "--device", "abacus"}, "abacus"},
   };
@@ -121,6 +122,8 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
 TEST_F(RunCommand, WrongUsageGivesStatusTwo) {
   EXPECT_EQ(run({}).status, 2);
   EXPECT_EQ(run({model_, "--inptu", boot_}).status, 2);
+  EXPECT_EQ(run({model_, "--input", boot_, "--device", "cpu:x"}).status, 2);
+  EXPECT_EQ(run({model_, "--input", boot_, "--threads", "5000"}).status, 2);
 }
 
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
