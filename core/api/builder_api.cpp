@@ -23,8 +23,7 @@ bp_status with_graph(bp_builder handle, Body&& body) {
 
 Attribute read_setting(const bp_setting& setting) {
   const char* known = attribute_name(setting.key);
-  if (known == nullptr)
-    fail(BP_UNSUPPORTED, setting.key, " is no attribute that this release knows");
+  if (known == nullptr) refuse_unknown(setting.key, "attribute");
   if (setting.reals == nullptr) {
     return {setting.key, required_array(setting.integers, setting.count, "integers")};
   }
@@ -77,11 +76,8 @@ bp_status bp_builder_add_output(bp_builder builder, uint32_t tensor, uint32_t re
 }
 
 bp_status bp_builder_set_precision(bp_builder builder, bp_precision precision) {
-  return with_graph(builder, [&](GraphStorage& graph) {
-    if (precision > BP_PRECISION_BF16)
-      fail(BP_UNSUPPORTED, precision, " is no precision that this release knows");
-    graph.precision = precision;
-  });
+  return with_graph(builder,
+                    [&](GraphStorage& graph) { graph.precision = known_precision(precision); });
 }
 
 bp_status bp_builder_get_type(bp_builder builder, uint32_t tensor, bp_tensor_type* type) {

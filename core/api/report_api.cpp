@@ -34,10 +34,11 @@ bp_status bp_report_create(bp_runtime runtime, const char* request, const char* 
                            bp_report* report) {
   return guarded_create(report, [&] {
     const auto owner = enter<Runtime>(runtime);
-    const Request wanted(request != nullptr ? request : "");
+    const std::shared_ptr<Scan> scan = owner->loader().scan();
+    const Request wanted(request != nullptr ? request : "", scan->candidates());
     std::optional<Machine> other;
     if (machine != nullptr) other = read_machine_report(machine);
-    auto document = std::make_unique<Field>(make_report(*owner->loader().scan(), wanted, other));
+    auto document = std::make_unique<Field>(make_report(*scan, wanted, other));
     guard_exit();  // Without trials, plugins have been started here.
     const auto handle = detail::get<bp_report>(bp_object_create, 0U, &report_kind, document.get());
     static_cast<void>(document.release());

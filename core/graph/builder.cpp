@@ -1,5 +1,7 @@
 #include "graph/builder.hpp"
 
+#include <backplane/host/boundary.hpp>
+
 #include "graph/operators.hpp"
 
 namespace backplane::core {
@@ -66,8 +68,7 @@ void check_kind(Attribute& attribute) {
 void take_attributes(const Operator& op, Span<const Attribute> given, NodeDraft& draft) {
   for (const Attribute& attribute : given) {
     const char* name = attribute_name(attribute.key);
-    if (name == nullptr)
-      fail(BP_UNSUPPORTED, attribute.key, " is no attribute that this release knows");
+    if (name == nullptr) refuse_unknown(attribute.key, "attribute");
     const auto* parameter = std::ranges::find(op.parameters, attribute.key, &Parameter::key);
     if (parameter == op.parameters.end()) fail(BP_INVALID_ARGUMENT, "it takes no '", name, "'");
     Attribute& place = draft.attributes[parameter - op.parameters.begin()];
@@ -107,7 +108,7 @@ std::uint32_t add_constant(GraphStorage& graph, const TensorType& type) {
 std::uint32_t add_node(GraphStorage& graph, bp_op op, TensorIds inputs,
                        Span<const Attribute> attributes) {
   const Operator* known = find_operator(op);
-  if (known == nullptr) fail(BP_UNSUPPORTED, op, " is no operator that this release knows");
+  if (known == nullptr) refuse_unknown(op, "operator");
   // The host may have got `inputs` from a view of this graph, which making room moves.
   const std::vector<std::uint32_t> reads(inputs.begin(), inputs.end());
   std::vector<TensorType> types;

@@ -1,5 +1,7 @@
 #include "graph/draft.hpp"
 
+#include <backplane/host/boundary.hpp>
+
 #include "graph/operators.hpp"
 
 namespace backplane::core {
@@ -16,9 +18,7 @@ std::int64_t normal_axis(std::int64_t axis, std::size_t rank) {
 bp_element checked_element(std::int64_t element) {
   if (element <= 0 || element > UINT32_MAX)
     fail(BP_INVALID_ARGUMENT, element, " is no element type");
-  if (bp_element_size(bp_element(element)) == 0) {
-    fail(BP_UNSUPPORTED, element, " is no element type that this release knows");
-  }
+  if (bp_element_size(bp_element(element)) == 0) refuse_unknown(element, "element type");
   return static_cast<bp_element>(element);
 }
 

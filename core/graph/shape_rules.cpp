@@ -1,5 +1,6 @@
 #include "graph/shape_rules.hpp"
 
+#include <backplane/host/boundary.hpp>
 #include <cmath>
 
 namespace backplane::core {
@@ -258,6 +259,9 @@ void scatter_elements(NodeDraft& node) {
   check_element_indices(node);
   require(node.inputs[2].element == x.element, "the updates need the data's element type");
   require_shape(node.inputs[2].shape, node.inputs[1].shape, "the tensor of updates");
+  if (const std::int64_t way = node[BP_ATTR_COMBINE].integers[0]; way > BP_COMBINE_MIN) {
+    refuse_unknown(way, "way to combine");
+  }
   node.integer(BP_ATTR_COMBINE, BP_COMBINE_REPLACE,
                x.element == BP_BOOL ? BP_COMBINE_REPLACE : BP_COMBINE_MIN);
   node.make(x);

@@ -113,8 +113,8 @@ void Loader::rescan() {
 }
 
 std::vector<UsableDevice> Loader::list(std::string_view text) {
-  const Request request(text);
   const std::shared_ptr<Scan> current = scan();
+  const Request request(text, current->candidates());
   Selection selection(*current, request);
   std::vector<UsableDevice> devices;
   for (const auto& candidate : current->candidates()) {
@@ -135,8 +135,8 @@ std::vector<UsableDevice> Loader::list(std::string_view text) {
 }
 
 std::string Loader::open(std::string_view text, const Opener& opener, const Starter& starter) {
-  const Request request(text);
   const std::shared_ptr<Scan> current = scan();
+  const Request request(text, current->candidates());
   Selection selection(*current, request);
   Scope scope = selection.scope();
   scope.elsewhere = starter != nullptr;
@@ -156,12 +156,19 @@ std::string Loader::open(std::string_view text, const Opener& opener, const Star
 }
 
 bool Loader::unload(std::string_view name) {
+  const std::shared_ptr<Scan> current = scan();
+  const bool is_listed = std::ranges::any_of(current->candidates(), [&](const auto& candidate) {
+    return candidate->manifest && candidate->manifest->name == name;
+  });
   const std::lock_guard lock(state_->loaded_mutex);
   const auto named = [&](const auto& plugin) { return plugin->name == name; };
   for (const auto& plugin : state_->loaded) {
     if (named(plugin) && plugin.use_count() > 1) return false;
   }
-  std::erase_if(state_->loaded, named);
+  if (std::erase_if(state_->loaded, named) == 0 && !is_listed) {
+    fail(BP_INVALID_ARGUMENT, "no plugin is named '", name, "'; give a name such as cpu_generic, ",
+         "with no index");
+  }
   return true;
 }
 

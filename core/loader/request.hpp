@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "loader/candidate.hpp"
 
@@ -10,7 +12,7 @@ namespace backplane::core {
 /// "auto", a family or a plugin's name, with an optional ":index".
 struct Request {
   /// Empty text means BACKPLANE_DEVICE, else "auto". Throws BP_INVALID_ARGUMENT.
-  explicit Request(std::string_view given);
+  Request(std::string_view given, const std::vector<std::unique_ptr<Candidate>>& candidates);
 
   bool automatic() const { return name == "auto"; }
   /// A file that could not be read matches if it may have been meant.
@@ -20,6 +22,8 @@ struct Request {
   std::string text;
   std::string name;
   std::optional<std::uint32_t> index;
+  /// A plugin's name with an index is a device's id, even if a family has that name too.
+  bool is_device_id = false;
 };
 
 }  // namespace backplane::core

@@ -1,6 +1,7 @@
 #include "runtime/services.hpp"
 
 #include <backplane/abi/error.hpp>
+#include <backplane/host/boundary.hpp>
 #include <charconv>
 #include <cstdio>
 #include <thread>
@@ -32,7 +33,8 @@ std::uint32_t choose_threads(std::uint32_t asked, std::uint32_t cores) {
 }
 
 bp_log_level choose_level(const Services::Options& options) {
-  if (options.log != nullptr && options.log_level != 0) return options.log_level;
+  if (options.log_level > BP_LOG_DEBUG) refuse_unknown(options.log_level, "log level");
+  if (options.log_level != 0) return options.log_level;
   const std::string text = environment("BACKPLANE_LOG");
   if (text.empty()) return options.log != nullptr ? BP_LOG_WARNING : 0;
   for (bp_log_level level = BP_LOG_ERROR; level <= BP_LOG_DEBUG; ++level) {

@@ -60,9 +60,8 @@ std::vector<const bp_argument*> in_order(const std::vector<Port>& ports,
 }
 
 TensorType checked_type(const bp_argument& argument, const Port& port) try {
-  if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
-    fail(BP_INVALID_ARGUMENT, "its rank or element type is out of range");
-  }
+  if (argument.type.rank > BP_MAX_RANK) fail(BP_INVALID_ARGUMENT, "its rank is out of range");
+  core::known_element(argument.type.element);
   const TensorType type = TensorType::from(argument.type);
   checked_count(type.shape);
   if (!fits(type, port))

@@ -1,14 +1,14 @@
 #include "session/session.hpp"
 
+#include <backplane/host/boundary.hpp>
+
 #include "passes/fold_weights.hpp"
 
 namespace backplane::nn {
 
 SessionObject::SessionObject(Device device, const Network& network,
                              const bp_session_options& options) {
-  if (options.precision > BP_PRECISION_BF16) {
-    fail(BP_UNSUPPORTED, options.precision, " is no precision that this release knows");
-  }
+  core::known_precision(options.precision);
   Network folded = fold_weights(network);
   std::vector<Tensor> weights;
   for (Weight& weight : folded.weights) {

@@ -1,6 +1,7 @@
 #include "train/batch.hpp"
 
 #include <algorithm>
+#include <backplane/host/boundary.hpp>
 
 #include "onnx/tensor.hpp"
 #include "session/request.hpp"
@@ -9,9 +10,10 @@ namespace backplane::train {
 namespace {
 
 TensorType checked_type(const bp_argument& argument, std::size_t position) {
-  if (argument.type.rank > BP_MAX_RANK || bp_element_size(argument.type.element) == 0) {
+  if (argument.type.rank > BP_MAX_RANK || argument.type.element == 0) {
     fail(BP_INVALID_ARGUMENT, "tensor ", position, " of the batch has no valid type");
   }
+  core::known_element(argument.type.element);
   const TensorType type = TensorType::from(argument.type);
   if (nn::checked_count(type.shape) == 0) {
     fail(BP_INVALID_ARGUMENT, "tensor ", position, " of the batch is empty: ", type);

@@ -18,21 +18,9 @@ Shape with_unit_axis(Shape shape, std::size_t axis) {
   return shape;
 }
 
-std::size_t class_axis(const Shape& scores, const Shape& labels) {
-  for (const std::size_t axis : {scores.size() - 1, std::size_t{1}}) {
-    if (axis < scores.size() && scores[axis] > 1 &&
-        squeezed(with_unit_axis(scores, axis)) == squeezed(labels)) {
-      return axis;
-    }
-  }
-  fail(BP_INVALID_ARGUMENT, "labels of shape ", labels, " do not fit scores of shape ", scores,
-       "; cross-entropy needs two or more classes, along the last axis or axis 1, and one label "
-       "for each position along the other axes");
-}
-
-/// Looks through a softmax over the classes at the model's end, and the reshapes after it. Taking
+/// The input of a softmax along that axis at the model's end, or before the reshapes there. Taking
 /// probabilities for logits would be wrong, and taking their logarithm would lose the small ones.
-Value logits_of(Value output, std::size_t axis) {
+Value before_softmax(Value output, std::size_t axis) {
   const Shape shape = output.shape();
   const auto data = detail::get_sized<bp_graph>(bp_builder_view, output.graph());
   const GraphView graph(data);
@@ -41,14 +29,37 @@ Value logits_of(Value output, std::size_t axis) {
     if (last.op() == BP_OP_SOFTMAX || last.op() == BP_OP_LOG_SOFTMAX) {
       const Shape own = last.output_type().shape;
       const auto own_axis = static_cast<std::size_t>(last.integer(BP_ATTR_AXIS));
-      const bool is_over_classes = own[own_axis] == shape[axis] &&
-                                   dense_strides(own)[own_axis] == dense_strides(shape)[axis];
-      return is_over_classes ? reshape(Value(output.graph(), last.inputs()[0]), shape) : output;
+      const bool is_along_axis = own[own_axis] == shape[axis] &&
+                                 dense_strides(own)[own_axis] == dense_strides(shape)[axis];
+      return is_along_axis ? Value(output.graph(), last.inputs()[0]) : Value();
     }
     if (last.op() != BP_OP_RESHAPE && last.op() != BP_OP_CAST) break;
     id = last.inputs()[0];
   }
-  return output;
+  return {};
+}
+
+std::size_t class_axis(Value output, const Shape& labels) {
+  const Shape scores = output.shape();
+  const auto fits = [&](std::size_t axis) {
+    return axis < scores.size() && scores[axis] > 1 &&
+           squeezed(with_unit_axis(scores, axis)) == squeezed(labels);
+  };
+  const std::size_t last = scores.size() - 1;
+  if (!fits(1) && !fits(last)) {
+    fail(BP_INVALID_ARGUMENT, "labels of shape ", labels, " do not fit scores of shape ", scores,
+         "; cross-entropy needs two or more classes, along the last axis or axis 1, and one label "
+         "for each position along the other axes");
+  }
+  if (last == 1 || !fits(1)) return last;
+  if (!fits(last)) return 1;
+  for (const std::size_t axis : {last, std::size_t{1}}) {
+    const bool labels_say_so = labels == with_unit_axis(scores, axis);
+    if (labels_say_so || before_softmax(output, axis)) return axis;
+  }
+  fail(BP_INVALID_ARGUMENT, "scores of shape ", scores, " could have their classes along axis 1 ",
+       "or the last; give the labels the shape ", with_unit_axis(scores, 1), " or ",
+       with_unit_axis(scores, last), " to say which, or end the network with a softmax");
 }
 
 Value as_scores(Value output) {
@@ -68,9 +79,10 @@ Objective cross_entropy(Value output, Value labels) {
     fail(BP_INVALID_ARGUMENT, "labels must be int64, int32 or uint8, but are ", labels.type());
   }
   const Shape shape = as_scores(output).shape();
-  const std::size_t axis = class_axis(shape, labels.shape());
+  const std::size_t axis = class_axis(output, labels.shape());
   const Setting along(BP_ATTR_AXIS, axis);
-  const Value logits = cast(logits_of(output, axis), BP_F32);
+  const Value inner = before_softmax(output, axis);
+  const Value logits = cast(reshape(inner ? inner : output, shape), BP_F32);
   const Value label = reshape(cast(labels, BP_I64), with_unit_axis(shape, axis));
 
   const Value is_label = equal(positions(label.graph(), shape, static_cast<int>(axis)), label);

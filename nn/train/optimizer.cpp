@@ -1,5 +1,6 @@
 #include "train/optimizer.hpp"
 
+#include <backplane/host/boundary.hpp>
 #include <cfloat>
 
 namespace backplane::train {
@@ -55,7 +56,11 @@ UpdateRule::UpdateRule(const bp_trainer_options& options) {
       settings_ = {{BP_ATTR_RHO, or_default(options.momentum, 0.9)},
                    {BP_ATTR_EPSILON, or_default(options.epsilon, 1e-6)}};
       break;
-    default: fail(BP_UNSUPPORTED, options.optimizer, " is no optimizer that this release knows");
+    default: core::refuse_unknown(options.optimizer, "optimizer");
+  }
+  if (op_ != BP_OP_SGD_STEP && or_default(options.epsilon, 1) < FLT_MIN) {
+    fail(BP_INVALID_ARGUMENT, "the epsilon of ", name_,
+         " must be above 0 in float32, or a gradient of 0 gives NaN");
   }
   settings_.emplace_back(BP_ATTR_WEIGHT_DECAY, options.weight_decay);
 }

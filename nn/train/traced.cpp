@@ -116,9 +116,11 @@ void Trace::call_host(std::size_t input_count) {
   {
     const OpenTrace open(*this);
     const bp_network& host = network_.network_;
+    const std::string earlier_error = bp_last_error();
     bp_set_last_error("the network's forward function failed");
     check(host.forward(host.user, open.handle(), graph.handle(), inputs.data(),
                        detail::count_of(inputs), &output));
+    bp_set_last_error(earlier_error.c_str());
   }
   const bp_graph data = graph.data();
   if (data.inputs.count != input_count + weights_.size() + 1 || data.constants.count != 0 ||
@@ -142,10 +144,11 @@ std::size_t Trace::declare(const Weight& weight, Initializer initializer) {
     fail(BP_INVALID_ARGUMENT, "the network asks for the weight '", weight.name,
          "', which its first trace did not");
   }
+  if (initializer.kind > BP_INIT_NORMAL) core::refuse_unknown(initializer.kind, "initializer");
   if (weight.name.empty() || nn::checked_count(weight.shape) == 0 ||
-      initializer.kind > BP_INIT_NORMAL || !std::isfinite(initializer.scale)) {
+      !std::isfinite(initializer.scale)) {
     fail(BP_INVALID_ARGUMENT, "the weight '", weight.name, "' of shape ", weight.shape,
-         " needs a name, one or more elements, and a known initializer with a finite scale");
+         " needs a name, one or more elements, and a finite scale");
   }
   weights_.push_back(forward_.program.graph.input(weight.type()));
   network_.weights_.push_back(weight);

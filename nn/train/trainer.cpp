@@ -1,6 +1,7 @@
 #include "train/trainer.hpp"
 
 #include <algorithm>
+#include <backplane/host/boundary.hpp>
 #include <cmath>
 
 namespace backplane::train {
@@ -9,13 +10,8 @@ namespace {
 constexpr std::size_t plan_limit = 16;
 
 Recipe recipe_of(const bp_trainer_options& options) {
-  if (options.loss > BP_LOSS_OUTPUT) {
-    fail(BP_UNSUPPORTED, options.loss, " is no loss that this release knows");
-  }
-  if (options.precision > BP_PRECISION_BF16) {
-    fail(BP_UNSUPPORTED, options.precision, " is no precision that this release knows");
-  }
-  return {options.loss, options.precision, UpdateRule(options)};
+  if (options.loss > BP_LOSS_OUTPUT) core::refuse_unknown(options.loss, "loss");
+  return {options.loss, core::known_precision(options.precision), UpdateRule(options)};
 }
 
 }  // namespace

@@ -250,6 +250,13 @@ TEST_F(Linking, FastMathInAPluginLeavesTheHostsFloatingPointModeAlone) {
   });
 }
 
+TEST_F(Hosts, ADevicesIdOpensThatDeviceEvenIfAFamilyHasTheName) {
+  add({.name = "acme", .priority = 2, .family = "acme"});
+  add({.name = "acme_fast", .priority = 3, .family = "acme"});
+  EXPECT_EQ(runtime().open("acme").id(), "acme_fast:0");
+  EXPECT_EQ(runtime().open("acme:0").id(), "acme:0");
+}
+
 TEST_F(Hosts, TrialsWorkWhateverTheHostDoesAboutItsChildren) {
   add({"bad", 9, {"start=segfault"}});
   const auto collect = +[](int) {

@@ -99,6 +99,21 @@ TEST_F(Shutdown, UnloadingAPluginInUseListsWhatHoldsIt) {
   EXPECT_TRUE(Adder(runtime.open()).gives_the_sum());
 }
 
+TEST_F(Shutdown, UnloadingNeedsThePluginsName) {
+  EXPECT_EQ(bp_runtime_unload(runtime.handle(), "slow:0"), BP_INVALID_ARGUMENT);
+  { const Adder moved_out = std::move(adder); }
+  runtime.unload("slow");
+  EXPECT_EQ(bp_runtime_unload(runtime.handle(), "slow"), BP_OK);
+}
+
+TEST(Log, ALevelFromALaterReleaseIsUnsupported) {
+  bp_runtime_options options{};
+  options.size = sizeof options;
+  options.log_level = BP_LOG_DEBUG + 1;
+  bp_runtime runtime = 0;
+  EXPECT_EQ(bp_runtime_create(&options, &runtime), BP_UNSUPPORTED);
+}
+
 TEST(Log, GetsTheStepsOfAShutdownAndCannotCallBack) {
   std::vector<std::string> lines;
   RuntimeOptions options = options_for("cpu_generic");

@@ -130,6 +130,40 @@ TEST_F(Training, ASoftmaxAtTheEndGivesTheSameLossAsItsLogits) {
   EXPECT_NEAR(make().step(batch), expected, 1e-6);
 }
 
+TEST_F(Training, TheClassAxisIsNeverGuessed) {
+  const Shape square{2, 3, 3};
+  const std::vector<float> scores = noise(product(square));
+  const auto loss = [&](const Shape& of_labels, std::int64_t softmax_axis = 0) {
+    const Layer scale = [=](const Scope& at, Value x) {
+      x = x * at.weight("w", {1}, BP_INIT_CONSTANT, 1);
+      return softmax_axis == 0 ? x : log_softmax(x, softmax_axis);
+    };
+    return Trainer(device, scale, {BP_F32, square}).step({{square, scores}, {of_labels, labels}});
+  };
+  EXPECT_THAT([&] { loss({2, 3}); }, FailsWith("[2, 1, 3] or [2, 3, 1]"));
+  double along_1 = 0;
+  for (int position = 0; position < 6; ++position) {
+    const float* first = &scores[position / 3 * 9 + position % 3];
+    const double total = std::exp(first[0]) + std::exp(first[3]) + std::exp(first[6]);
+    along_1 += (std::log(total) - first[3 * labels[position]]) / 6;
+  }
+  EXPECT_NEAR(loss({2, 1, 3}), along_1, 1e-5);
+  EXPECT_NEAR(loss({2, 3}, 1), along_1, 1e-5);
+  EXPECT_NEAR(loss({2, 3}, 2), loss({2, 3, 1}), 1e-5);
+  EXPECT_GT(std::abs(loss({2, 3, 1}) - along_1), 1e-3);
+}
+
+TEST_F(Training, AnEpsilonOfZeroIsRefused) {
+  EXPECT_THAT([&] { make({{BP_OPTIMIZER_ADAMW}}); }, FailsWith("epsilon of adamw"));
+  EXPECT_THAT([&] { make({{BP_OPTIMIZER_ADADELTA}}); }, FailsWith("epsilon of adadelta"));
+}
+
+TEST_F(Training, SuccessKeepsTheLastError) {
+  bp_set_last_error("earlier");
+  make().step(batch);
+  EXPECT_STREQ(bp_last_error(), "earlier");
+}
+
 TEST_F(Training, ABadBatchIsNamedAndChangesNothing) {
   const Trainer trainer = make();
   const std::vector<float> before = trainer.flat_weights();

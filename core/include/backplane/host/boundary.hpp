@@ -17,6 +17,22 @@ bp_status guarded(Body&& body) noexcept {
   return capture_status(body, bp_set_last_error);
 }
 
+/// For a number from a newer host, such as an operator's.
+[[noreturn]] inline void refuse_unknown(std::int64_t number, const char* kind) {
+  fail(BP_UNSUPPORTED, number, " is no ", kind, " that this release knows");
+}
+
+inline bp_precision known_precision(bp_precision precision) {
+  if (precision > BP_PRECISION_BF16) refuse_unknown(precision, "precision");
+  return precision;
+}
+
+inline bp_element known_element(bp_element element) {
+  if (element == 0) fail(BP_INVALID_ARGUMENT, "its element type is not set");
+  if (bp_element_size(element) == 0) refuse_unknown(element, "element type");
+  return element;
+}
+
 template <class T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) fail(BP_INVALID_ARGUMENT, "the argument '", name, "' is NULL");
