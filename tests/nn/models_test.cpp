@@ -105,6 +105,13 @@ TEST_P(HalfPrecisionModels, DigitsStaysClose) { expect_match("digits", 0, BP_PRE
 TEST_P(HalfPrecisionModels, BoardStaysClose) { expect_match("board", 8, BP_PRECISION_F16); }
 TEST_P(HalfPrecisionModels, ResNet18StaysClose) { expect_match("resnet18", 0, BP_PRECISION_F16); }
 TEST_P(HalfPrecisionModels, ResNet50StaysClose) { expect_match("resnet50", 0, BP_PRECISION_F16); }
+TEST_P(HalfPrecisionModels, MobileNetV3StaysClose) {
+  expect_match("mobilenet_v3", 0, BP_PRECISION_F16);
+}
+TEST_P(HalfPrecisionModels, EfficientNetStaysClose) {
+  expect_match("efficientnet", 0, BP_PRECISION_F16);
+}
+TEST_P(HalfPrecisionModels, ConvNeXtStaysClose) { expect_match("convnext", 0, BP_PRECISION_F16); }
 
 INSTANTIATE_TEST_SUITE_P(, HalfPrecisionModels, ::testing::Values("cuda"), plugin_name);
 
