@@ -51,8 +51,8 @@ internal sealed unsafe class NativeStrings : IDisposable
 /// <summary>The C API, under its own names. No pointer is used after its call returns.</summary>
 internal static unsafe partial class Native
 {
-    private const string Core = "libbackplane.so.0";
-    private const string Nn = "libbackplane_nn.so.0";
+    private const string Core = "libbackplane.so.1";
+    private const string Nn = "libbackplane_nn.so.1";
 
     public const int MaxRank = 8;
 

@@ -21,7 +21,7 @@ struct PluginFixture {
   Texts settings = {};  ///< "key=value"; see fixtures/plugin.cpp and fixtures/settings.h.
   std::string version = "1.0";
   std::string family = "cpu";
-  int abi_major = 0;
+  int abi_major = 1;
   int abi_minor = 0;
   std::string features = {};
   std::string extra = {};     ///< Further members of the manifest, each after a comma.

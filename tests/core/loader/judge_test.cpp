@@ -14,7 +14,7 @@ Version v(const char* text) { return Version::parse(text).value(); }
 struct Case {
   Case() {
     plugin.architecture = machine.architecture = "x86_64";
-    plugin.abi_major = 0;
+    plugin.abi_major = 1;
     plugin.c_library = v("2.34");
     plugin.cuda = {
         v("13.1"), {}, {{"cublas", v("13.1.0"), v("13.0")}, {"cudnn", v("9.19.0"), v("9.19")}}};
@@ -91,8 +91,8 @@ struct Case {
 TEST(Judge, AcceptsWhateverCanRun) {
   ROW(features(""), "");
   ROW(features("avx avx2"), "");
-  ROW(abi(0, 0), "");
-  ROW(abi(0, 99), "");
+  ROW(abi(1, 0), "");
+  ROW(abi(1, 99), "");
   ROW(glibc("2.34"), "");
   ROW(glibc("2.100"), "");
   ROW(cpu_plugin().driver(Condition::missing), "");
@@ -133,7 +133,7 @@ TEST(Judge, RefusesWhateverCannotWithEveryReason) {
   ROW(features("avx2 fma"), "cpu_feature_missing");
   ROW(features("avx512f"), "cpu_feature_disabled");
   ROW(features("avx512f unheard_of"), "cpu_feature_missing cpu_feature_disabled");
-  ROW(abi(1, 1), "abi_mismatch");
+  ROW(abi(0, 1), "abi_mismatch");
   ROW(abi(2, 0), "abi_mismatch");
   ROW(glibc("2.4"), "c_library_too_old");
   ROW(built_for("aarch64").features("sve"), "wrong_architecture");

@@ -74,7 +74,7 @@ TEST(Readers, EachFieldOfAManifestIsChecked) {
            {"1.2.0", "99999999999999999999"},
            {":100", ":1.5"},
            {":100", ":18446744073709551615"},
-           {R"("major":0)", R"("major":-1)"},
+           {R"("major":1)", R"("major":-1)"},
            {"sm_90a", "sm_9"},
            {R"("Release")", "7"},
            {R"("Release")", std::string(20, '[') + std::string(20, ']')}}) {

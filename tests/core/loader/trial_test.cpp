@@ -286,8 +286,8 @@ TEST_F(Hosts, TrialsWorkWithTheStandardStreamsClosedAndLeaveTheirNumbersFree) {
 }
 
 TEST_F(Hosts, AMissingOrForeignHelperIsAClearErrorThatASwitchGetsPast) {
-  const std::string library = scratch / "lib/libbackplane.so.0";
-  write_file(library, read_file(build_path("lib/libbackplane.so.0")));
+  const std::string library = scratch / "lib/libbackplane.so.1";
+  write_file(library, read_file(build_path("lib/libbackplane.so.1")));
   const std::string moved = "LD_LIBRARY_PATH=" + scratch / "lib";
   const ProcessResult missing = doctor({"--json"}, {moved});
   EXPECT_EQ(missing.status, 1);

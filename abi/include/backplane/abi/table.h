@@ -21,8 +21,8 @@
 
 #include <backplane/abi/graph.h>
 
-#define BP_ABI_MAJOR 0
-#define BP_ABI_MINOR 1
+#define BP_ABI_MAJOR 1
+#define BP_ABI_MINOR 0
 
 /* A plugin's own objects. It defines these structs, or casts its pointers to them. */
 typedef struct bp_plugin bp_plugin;

@@ -9,7 +9,10 @@
  *   BP_PLUGIN_VERSION   "1.2.0": numbers and dots
  *   BP_PLUGIN_FAMILY    "cpu", "cuda", or a word of your own; a host can ask for any of a family
  *   BP_PLUGIN_PRIORITY  50: among the plugins that fit, the highest wins
- *   BP_PLUGIN_EXTRA     optional: further JSON members, each with a comma before it */
+ *   BP_PLUGIN_EXTRA     optional: further JSON members, each with a comma before it
+ *
+ * With any build system, a plugin that handles what a later minor version of the ABI has added
+ * defines BP_PLUGIN_ABI_MINOR as that version. Newer headers alone claim nothing. */
 #ifndef BACKPLANE_PLUGIN_H
 #define BACKPLANE_PLUGIN_H
 
@@ -25,17 +28,22 @@
 #define BP_PLUGIN_EXTRA ""
 #endif
 
+#if !defined(BP_PLUGIN_ABI_MINOR)
+#define BP_PLUGIN_ABI_MINOR 0
+#endif
+
 #define BP_DETAIL_QUOTE(value) BP_DETAIL_QUOTE_EXPANDED(value)
 #define BP_DETAIL_QUOTE_EXPANDED(value) #value
 
 /* clang-format off */
-#define BP_DETAIL_MANIFEST_TEXT                                                                    \
-  "{\"schema\":1"                                                                           \
-  ",\"name\":\"" BP_PLUGIN_NAME "\""                                                        \
-  ",\"version\":\"" BP_PLUGIN_VERSION "\""                                                  \
-  ",\"family\":\"" BP_PLUGIN_FAMILY "\""                                                    \
-  ",\"priority\":" BP_DETAIL_QUOTE(BP_PLUGIN_PRIORITY)                                             \
-  ",\"abi\":{\"major\":" BP_DETAIL_QUOTE(BP_ABI_MAJOR) ",\"minor\":" BP_DETAIL_QUOTE(BP_ABI_MINOR) "}"    \
+#define BP_DETAIL_MANIFEST_TEXT                           \
+  "{\"schema\":1"                                         \
+  ",\"name\":\"" BP_PLUGIN_NAME "\""                      \
+  ",\"version\":\"" BP_PLUGIN_VERSION "\""                \
+  ",\"family\":\"" BP_PLUGIN_FAMILY "\""                  \
+  ",\"priority\":" BP_DETAIL_QUOTE(BP_PLUGIN_PRIORITY)    \
+  ",\"abi\":{\"major\":" BP_DETAIL_QUOTE(BP_ABI_MAJOR)    \
+  ",\"minor\":" BP_DETAIL_QUOTE(BP_PLUGIN_ABI_MINOR) "}"  \
   BP_PLUGIN_EXTRA "}"
 /* clang-format on */
 
@@ -52,6 +60,6 @@
 
 /* The first five fields of a bp_plugin_table. */
 #define BP_PLUGIN_TABLE_HEAD \
-  sizeof(bp_plugin_table), BP_ABI_MAJOR, BP_ABI_MINOR, BP_PLUGIN_NAME, BP_PLUGIN_VERSION
+  sizeof(bp_plugin_table), BP_ABI_MAJOR, BP_PLUGIN_ABI_MINOR, BP_PLUGIN_NAME, BP_PLUGIN_VERSION
 
 #endif

@@ -8,7 +8,8 @@
 namespace backplane {
 
 /// A view of contiguous items, like std::span, which C++17 lacks. As a parameter it also takes a
-/// braced list, which lives until the end of the call.
+/// braced list or another temporary, which lives until the end of the call. To keep a list in a
+/// variable, use a std::vector: that goes for Arguments, Bindings, Ints, Settings and Values too.
 template <class T>
 class Span {
  public:

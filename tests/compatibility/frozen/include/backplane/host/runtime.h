@@ -29,8 +29,8 @@ typedef struct bp_runtime_options {
   uint32_t threads;
   /* The deadline of each probe and trial in the helper process. */
   uint32_t trial_timeout_ms;
-  /* Without a callback nothing is printed, unless BACKPLANE_LOG (error, warning, info or debug)
-   * asks for messages on standard error. */
+  /* Without a callback nothing is printed, unless `log_level` or BACKPLANE_LOG (error, warning,
+   * info or debug) asks for messages on standard error. */
   bp_log_callback log;
   void* log_user;
   /* The most detailed level to report. By default BACKPLANE_LOG's, else BP_LOG_WARNING. */
@@ -52,7 +52,8 @@ BP_API bp_status bp_runtime_shutdown(bp_runtime runtime);
 BP_API bp_status bp_runtime_rescan(bp_runtime runtime);
 
 /* Stops and unloads one plugin, which a later open may load again. If it is in use this gives
- * BP_IN_USE, and the message lists what holds it. A plugin that is not loaded is left so. */
+ * BP_IN_USE, and the message lists what holds it. A plugin that is not loaded is left so.
+ * A name that no plugin has gives BP_INVALID_ARGUMENT. */
 BP_API bp_status bp_runtime_unload(bp_runtime runtime, const char* plugin);
 
 #endif

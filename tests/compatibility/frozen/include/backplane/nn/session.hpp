@@ -67,6 +67,18 @@ class Results : public std::vector<Result> {
   Result& operator[](std::size_t index) & { return at(index); }
   const Result& operator[](std::size_t index) const& { return at(index); }
   Result operator[](std::size_t index) && { return std::move(at(index)); }
+
+  Result& at(std::size_t index) & { return vector::at(index); }
+  const Result& at(std::size_t index) const& { return vector::at(index); }
+  Result at(std::size_t index) && { return std::move(at(index)); }
+
+  Result& front() & { return at(0); }
+  const Result& front() const& { return at(0); }
+  Result front() && { return std::move(at(0)); }
+
+  Result& back() & { return at(size() - 1); }
+  const Result& back() const& { return at(size() - 1); }
+  Result back() && { return std::move(back()); }
 };
 
 /// See bp_session_options.

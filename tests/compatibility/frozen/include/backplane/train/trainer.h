@@ -15,7 +15,8 @@ typedef bp_handle bp_trainer;
 typedef uint32_t bp_loss;
 enum {
   /* The output holds logits, or comes from a softmax or its logarithm, with the classes along the
-   * last axis or else axis 1. The target holds int64, int32 or uint8 labels; the mean leaves out
+   * last axis or axis 1. Where both fit, as with [n, 16, 16], that softmax must say which, or
+   * labels with extent 1 there. The target holds int64, int32 or uint8 labels; the mean leaves out
    * the negative ones. A label past the classes is an error, or left out if it is on the device. */
   BP_LOSS_CROSS_ENTROPY = 0,
   BP_LOSS_MEAN_SQUARED_ERROR = 1,
@@ -37,11 +38,11 @@ typedef struct bp_trainer_options {
   bp_precision precision;
   bp_loss loss;
   bp_optimizer optimizer;
-  double rate; /* By default 0.01 for SGD, 0.001 for AdamW and 1 for Adadelta. */
-  double weight_decay;
-  double momentum; /* SGD's, by default 0; AdamW's beta1 or Adadelta's rho, by default 0.9. */
-  double beta2;    /* AdamW's, by default 0.999. */
-  double epsilon;  /* By default 1e-8 for AdamW and 1e-6 for Adadelta. */
+  double rate;         /* By default 0.01 for SGD, 0.001 for AdamW and 1 for Adadelta. */
+  double weight_decay; /* By default 0, for AdamW too; 0.01 is usual there. */
+  double momentum;     /* SGD's, by default 0; AdamW's beta1 or Adadelta's rho, by default 0.9. */
+  double beta2;        /* AdamW's, by default 0.999. */
+  double epsilon;      /* By default 1e-8 for AdamW and 1e-6 for Adadelta. They refuse 0. */
   uint64_t seed;
   /* The weights to leave alone: names, in which * stands for any text. Each must match one. */
   const char* const* frozen;
@@ -54,14 +55,15 @@ typedef struct bp_trainer_options {
 BP_API bp_status bp_trainer_create(bp_device device, const bp_network* network,
                                    const bp_trainer_options* options, bp_trainer* trainer);
 
-/* The weights are the model's float initializers, but for scalars and operators' settings. Its
- * Dropout and BatchNormalization nodes behave as in training. */
+/* The weights are the model's float initializers, but for its constants and operators' settings.
+ * Its Dropout and BatchNormalization nodes behave as in training. */
 BP_API bp_status bp_trainer_create_from_model(bp_device device, bp_model model,
                                               const bp_trainer_options* options,
                                               bp_trainer* trainer);
 
 /* Forward, backward and update, as one plan. If `loss` is NULL this does not wait for the device.
- * Otherwise it does, and gives BP_FAILED if the loss is NaN or infinite. */
+ * Otherwise it does, and gives BP_FAILED if the loss is NaN or infinite. The update has then been
+ * made, and only a checkpoint brings the weights back; to skip such a batch, use the two halves. */
 BP_API bp_status bp_trainer_step(bp_trainer trainer, const bp_argument* batch, uint32_t count,
                                  double* loss);
 
@@ -69,7 +71,8 @@ BP_API bp_status bp_trainer_step(bp_trainer trainer, const bp_argument* batch, u
 BP_API bp_status bp_trainer_profile(bp_trainer trainer, const bp_argument* batch, uint32_t count,
                                     bp_profile_callback report, void* user);
 
-/* The same step in two halves, between which the host may read and replace the gradients. */
+/* The same step in two halves, between which the host may read and replace the gradients. Each
+ * backward replaces them, and does not add to them; an update leaves them as they are. */
 BP_API bp_status bp_trainer_backward(bp_trainer trainer, const bp_argument* batch, uint32_t count,
                                      double* loss);
 BP_API bp_status bp_trainer_update(bp_trainer trainer);
