@@ -2,6 +2,7 @@
 
 #include <backplane/kit/arena.hpp>
 #include <bitset>
+#include <functional>
 #include <utility>
 
 namespace backplane::cuda {
@@ -9,8 +10,9 @@ namespace {
 
 /// Reusing memory makes one step wait for another. A program this small has kernels that leave
 /// much of the GPU idle, so it spends memory to let independent steps run side by side, if they are
-/// no further apart than `farthest_neighbour`.
+/// no further apart than `farthest_neighbour` and that takes no more than `most_spent_bytes`.
 constexpr std::uint64_t small_arena_bytes = std::uint64_t{64} << 20;
+constexpr std::uint64_t most_spent_bytes = std::uint64_t{32} << 20;
 constexpr std::uint32_t farthest_neighbour = 8;
 
 /// Every step waits for the start of its stretch, which bounds the search for conflicts.
@@ -105,10 +107,12 @@ void place(Program& program, HeldUntil held_until) {
 }  // namespace
 
 void place_scratch(Program& program) {
-  place(program, [](std::uint32_t step) { return step; });
-  if (program.scratch_bytes > small_arena_bytes) return;
+  place(program, std::identity{});
+  const std::uint64_t least = program.scratch_bytes;
+  if (least > small_arena_bytes) return;
   const std::vector<std::uint32_t> last = last_independent_steps(program);
   place(program, [&](std::uint32_t step) { return last[step]; });
+  if (program.scratch_bytes > least + most_spent_bytes) place(program, std::identity{});
 }
 
 std::vector<std::vector<std::uint32_t>> predecessors(const Program& program) {

@@ -132,6 +132,17 @@ TEST(CudaSchedule, ASmallProgramSpendsMemoryOnBranchesButNotOnAChain) {
   EXPECT_EQ(chain.program.scratch_bytes, 2 * bytes);
 }
 
+TEST(CudaSchedule, WhatBranchesMaySpendIsBounded) {
+  const auto tensors_held = [](std::uint64_t bytes) {
+    Steps steps(3, bytes);
+    for (const std::uint32_t written : {2U, 3U, 4U}) steps.add({0}, written);
+    place_scratch(steps.program);
+    return steps.program.scratch_bytes / bytes;
+  };
+  EXPECT_EQ(tensors_held(16 << 20), 3U);
+  EXPECT_EQ(tensors_held(17 << 20), 1U);
+}
+
 TEST(CudaSchedule, AReplacementWaitsForAllWhoReadTheOldValue) {
   Steps steps(1, 1024, 0);
   steps.add({0}, 2);
