@@ -7,11 +7,14 @@ target_link_libraries(backplane_nn_headers INTERFACE Backplane::core)
 
 # The internals, which the library and white-box tests share.
 add_library(backplane_nn_internal STATIC
+  onnx/evaluator.cpp
   onnx/external_data.cpp
   onnx/graph_reader.cpp
+  onnx/host_kernels.cpp
   onnx/lowering.cpp
   onnx/order.cpp
   onnx/port_reader.cpp
+  onnx/program.cpp
   onnx/reader.cpp
   onnx/site.cpp
   onnx/source.cpp
@@ -34,13 +37,10 @@ add_library(backplane_nn_internal STATIC
   onnx/operators/windows.cpp
   passes/algebra.cpp
   passes/attention.cpp
-  passes/evaluator.cpp
   passes/fold_weights.cpp
   passes/gelu.cpp
-  passes/host_kernels.cpp
   passes/norms.cpp
   passes/partition.cpp
-  passes/program.cpp
   passes/rewriter.cpp
   passes/simplify.cpp
   session/compile.cpp

@@ -1,8 +1,8 @@
 #include "onnx/lowering.hpp"
 
+#include "onnx/evaluator.hpp"
 #include "onnx/operators/table.hpp"
 #include "onnx/text.hpp"
-#include "passes/evaluator.hpp"
 
 namespace backplane::nn {
 namespace {

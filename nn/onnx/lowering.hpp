@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::nn {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::nn {
 

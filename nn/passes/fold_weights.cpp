@@ -4,9 +4,9 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "onnx/evaluator.hpp"
 #include "onnx/lowering.hpp"
 #include "onnx/order.hpp"
-#include "passes/evaluator.hpp"
 
 namespace backplane::nn {
 namespace {

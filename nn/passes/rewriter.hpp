@@ -3,7 +3,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "passes/evaluator.hpp"
+#include "onnx/evaluator.hpp"
 #include "passes/term.hpp"
 
 namespace backplane::nn {

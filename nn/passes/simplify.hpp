@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::nn {
 

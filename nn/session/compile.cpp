@@ -2,7 +2,7 @@
 
 #include <backplane/kit/arena.hpp>
 
-#include "passes/host_kernels.hpp"
+#include "onnx/host_kernels.hpp"
 #include "passes/partition.hpp"
 #include "session/placement.hpp"
 

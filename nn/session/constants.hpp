@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 #include "session/devices.hpp"
 
 namespace backplane::nn {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 #include "session/devices.hpp"
 
 namespace backplane::nn {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::train {
 

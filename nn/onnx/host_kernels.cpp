@@ -1,9 +1,9 @@
-#include "passes/host_kernels.hpp"
+#include "onnx/host_kernels.hpp"
 
 #include <cmath>
 #include <cstring>
 
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::nn {
 namespace {

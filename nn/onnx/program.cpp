@@ -1,4 +1,4 @@
-#include "passes/program.hpp"
+#include "onnx/program.hpp"
 
 namespace backplane::nn {
 

@@ -1,6 +1,6 @@
-#include "passes/evaluator.hpp"
+#include "onnx/evaluator.hpp"
 
-#include "passes/host_kernels.hpp"
+#include "onnx/host_kernels.hpp"
 
 namespace backplane::nn {
 
