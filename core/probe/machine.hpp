@@ -8,15 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "platform/processor.hpp"
 #include "probe/version.hpp"
 
 namespace backplane::core {
 
-struct Cpu {
-  std::string model;
+struct Cpu : Processor {
   std::uint32_t cores = 0;
-  std::vector<std::string> features;  ///< Usable, under the names of cpu_note.h.
-  std::vector<std::string> disabled;  ///< The CPU has them, but the system does not allow them.
 };
 
 /// How a driver or a vendor library answered its probe.
