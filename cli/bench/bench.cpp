@@ -51,6 +51,13 @@ Json to_json(const Measurement& m) {
           {"checked_against", or_null(m.checked_against)}};
 }
 
+Json to_json(const Input& input) {
+  const auto& [element, shape] = input.tensor.type;
+  return {{"name", input.name},
+          {"type", element_name(element)},
+          {"shape", std::vector(shape.begin(), shape.end())}};
+}
+
 /// The rows of one workload, with a bar for each device's speed beside that of the fastest.
 void print_rows(Span<const Measurement> rows) {
   double fastest = HUGE_VAL;
@@ -130,13 +137,14 @@ class Bench final : public Command {
   }
 
   std::vector<std::unique_ptr<Workload>> choose_workloads(const Runtime& runtime,
-                                                          bp_precision precision) const {
+                                                          bp_precision precision) {
     if (model_path_.empty()) {
       if (!files_.empty() || !shapes_.empty()) throw UsageError("--input and --shape need a model");
       return built_in_kernels(precision);
     }
     Inputs inputs = bench_inputs(Model::load(model_path_).inputs(), files_, shapes_);
     for (const std::string& text : inputs.notes) note(text);
+    for (const Input& input : inputs.tensors) timed_inputs_.push_back(to_json(input));
     std::vector<std::unique_ptr<Workload>> one;
     one.push_back(model_workload(runtime, model_path_, tensors_of(std::move(inputs)), precision));
     return one;
@@ -195,6 +203,7 @@ class Bench final : public Command {
     Json json{{"schema", 1},
               {"threads", threads},
               {"precision", precision_name(precision)},
+              {"inputs", timed_inputs_},
               {"peak_gflops", peaks_},
               {"results", Json::array()},
               {"failures", Json::array()}};
@@ -213,6 +222,7 @@ class Bench final : public Command {
   std::vector<std::string> files_, shapes_;
   std::optional<double> seconds_;
   bool json_ = false;
+  Json timed_inputs_ = Json::array();
   /// In GFLOP/s: one for all CPU plugins, and one for each other device.
   std::map<std::string, double> peaks_;
 };

@@ -45,6 +45,9 @@ TEST(Bench, ComparesEveryDeviceOnAModel) {
   const auto report = nlohmann::json::parse(result.out);
   EXPECT_EQ(report["threads"], 1);
   EXPECT_EQ(report["precision"], "f32");
+  ASSERT_EQ(report["inputs"].size(), 1U);
+  EXPECT_EQ(report["inputs"][0]["type"], "float32");
+  EXPECT_EQ(report["inputs"][0]["shape"], (nlohmann::json{3, 1, 28, 28}));
   ASSERT_EQ(report["results"].size(), 2U);
   EXPECT_GT(report["results"][0]["peak_bytes"], 3 * 28 * 28 * 4);
   EXPECT_EQ(report["results"][1]["checked_against"], "cpu_generic:0");
