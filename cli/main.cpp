@@ -98,6 +98,11 @@ int dispatch(int count, char** words) {
     app.parse(count, words);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError&) {
+    // Its own text lists them backwards.
+    std::string text = "not expected:";
+    for (const std::string& word : app.remaining(true)) text += ' ' + word;
+    throw UsageError(text);
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
   }

@@ -103,7 +103,8 @@ std::string Selection::failure() {
     const std::string& name = candidate->manifest->name;
     if (std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
-  std::string text = concat("no device is usable for '", request_.text, "':");
+  std::string text = "no device is usable";
+  text += request_.automatic() ? ":" : concat(" for '", request_.text, "':");
   if (!any_matches) {
     text += concat(" there is no ", names.empty() ? "plugin" : "such plugin or family", " in ",
                    join(scan_.options().plugin_paths, ", "));

@@ -126,6 +126,10 @@ TEST_F(RunCommand, WrongUsageGivesStatusTwo) {
   EXPECT_EQ(run({model_, "--input", boot_, "--threads", "5000"}).status, 2);
 }
 
+TEST_F(RunCommand, UnexpectedWordsAreListedAsTheyWereTyped) {
+  EXPECT_THAT(run({model_, "--inptu", "a.png", "b.png"}).err, HasSubstr("--inptu a.png b.png"));
+}
+
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_F(RunCommand, ACpuWithoutAvx2IsToldWhyAndGetsTheSameAnswer) {
   const std::string qemu = "/usr/bin/qemu-x86_64";
