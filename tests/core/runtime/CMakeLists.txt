@@ -14,7 +14,7 @@ target_link_libraries(cycling_host PRIVATE backplane_headers ${CMAKE_DL_LIBS})
 
 backplane_add_test(runtime_test LABELS lifetime
   SOURCES fork_test.cpp handles_test.cpp memory_test.cpp model_test.cpp plan_test.cpp
-          process_test.cpp queue_test.cpp shutdown_test.cpp
+          process_test.cpp queue_test.cpp shutdown_test.cpp stream_test.cpp
   LIBRARIES Backplane::core fake_vendor
   NEEDS backplane_cpu_generic backplane_slow backplane_helper cycling_host exit_host)
 backplane_add_test(allocation_test LABELS lifetime

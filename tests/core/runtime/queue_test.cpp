@@ -157,11 +157,5 @@ TEST_F(Queues, ALostDeviceStaysLostWhileReleasesAndOtherDevicesWork) {
   EXPECT_TRUE(Adder(Runtime(options_for("cpu_generic")).open()).gives_the_sum());
 }
 
-TEST_F(Queues, StreamsAreRefusedWhereThePluginHasNone) {
-  EXPECT_EQ(status_of([&] { adder.queue.follow_stream(nullptr); }), BP_UNSUPPORTED);
-  EXPECT_EQ(status_of([&] { adder.device.create_queue_on_stream(nullptr); }), BP_UNSUPPORTED);
-  EXPECT_STREQ(bp_last_error(), "slow:0 cannot use the host's streams");
-}
-
 }  // namespace
 }  // namespace backplane::testing
