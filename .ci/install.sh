@@ -44,6 +44,14 @@ done
 if grep -rIlF -e "$root/" -e "$work/staged" "$prefix"; then fail "those files hold absolute paths"; fi
 prints '"cpu_generic"' "$prefix/bin/backplane" doctor --json
 
+step "a small core, which needs only the C and C++ runtimes"
+strip -o core.so "$lib/libbackplane.so"
+size=$(stat -c %s core.so)
+((size < 600 * 1024)) || fail "libbackplane.so has $size bytes, past 600 KiB"
+if readelf -d core.so | grep NEEDED | grep -vE '\[(lib(c|m|stdc\+\+|gcc_s)\.so|ld-linux)'; then
+  fail "libbackplane.so needs those libraries"
+fi
+
 step "each header alone, as C99 and as C++17"
 strict=(-fsyntax-only -Wall -Wextra -pedantic-errors -Werror "-I$prefix/include"
   '-DBP_PLUGIN_NAME="n"' '-DBP_PLUGIN_VERSION="1"')
