@@ -40,9 +40,15 @@ TEST(Fork, CpuWorkGoesOnInTheChildAfterThePoolRan) {
 
 TEST(Fork, WaitsForOtherThreadsSoThatTheChildFindsNoLockHeld) {
   const Adder adder(Runtime(options_for("cpu_generic")).open(), enough_for_the_pool / 8);
+  std::atomic<bool> has_run = false;
   const std::jthread runner([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) adder.run();
+    while (!stop.stop_requested()) {
+      adder.run();
+      has_run = true;
+    }
   });
+  // A thread that is starting allocates, and AddressSanitizer's allocator stays locked in a child.
+  await([&] { return has_run.load(); });
   for (int i = 0; i < 10; ++i) {
     ASSERT_TRUE(holds_in_a_child([&] { EXPECT_TRUE(adder.gives_the_sum()); }));
   }
