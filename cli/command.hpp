@@ -12,9 +12,9 @@
 
 namespace backplane::cli {
 
-/// One argument of a command. A name without dashes is positional. The target's type decides the
+/// One parameter of a command. A name without dashes is positional. The target's type decides the
 /// form: a bool is a switch, and a vector is an option that may be repeated.
-struct Argument {
+struct Parameter {
   using Target =
       std::variant<bool*, std::string*, std::vector<std::string>*, std::uint32_t*, std::uint64_t*,
                    double*, std::optional<std::uint32_t>*, std::optional<double>*>;
@@ -36,8 +36,8 @@ class Command {
  public:
   virtual ~Command() = default;
 
-  /// An argument with no help is internal, and is not listed.
-  virtual std::vector<Argument> arguments() = 0;
+  /// A parameter with no help is internal, and is not listed.
+  virtual std::vector<Parameter> parameters() = 0;
   /// Gives the exit status.
   virtual int run(const SharedOptions& shared) = 0;
 };

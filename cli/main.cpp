@@ -18,29 +18,29 @@ std::string without_leading_zeros(std::string number) {
   return number;
 }
 
-CLI::Option* bind(CLI::App& app, const Argument& argument, bool* target) {
-  return app.add_flag(argument.name, *target, argument.help);
+CLI::Option* bind(CLI::App& app, const Parameter& parameter, bool* target) {
+  return app.add_flag(parameter.name, *target, parameter.help);
 }
 
 template <class T>
-CLI::Option* bind(CLI::App& app, const Argument& argument, T* target) {
-  CLI::Option* option = app.add_option(argument.name, *target, argument.help);
+CLI::Option* bind(CLI::App& app, const Parameter& parameter, T* target) {
+  CLI::Option* option = app.add_option(parameter.name, *target, parameter.help);
   if constexpr (std::is_integral_v<T> || std::is_same_v<T, std::optional<std::uint32_t>>) {
     option->transform(without_leading_zeros);
   }
-  return option->type_name(argument.value_name)->allow_extra_args(false);
+  return option->type_name(parameter.value_name)->allow_extra_args(false);
 }
 
-void declare(CLI::App& app, const std::vector<Argument>& arguments) {
-  for (const Argument& argument : arguments) {
+void declare(CLI::App& app, const std::vector<Parameter>& parameters) {
+  for (const Parameter& parameter : parameters) {
     CLI::Option* option =
-        std::visit([&](auto* target) { return bind(app, argument, target); }, argument.target);
-    option->required(argument.required);
-    if (argument.help.empty()) option->group("");
+        std::visit([&](auto* target) { return bind(app, parameter, target); }, parameter.target);
+    option->required(parameter.required);
+    if (parameter.help.empty()) option->group("");
   }
 }
 
-std::vector<Argument> shared_arguments(SharedOptions& shared, std::string& precision) {
+std::vector<Parameter> shared_parameters(SharedOptions& shared, std::string& precision) {
   return {
       {"--device", &shared.device, "DEVICE", "auto, cpu, cuda or a plugin's name, then [:index]"},
       {"--plugins", &shared.runtime.plugin_paths, "DIR", "Where to look for plugins; repeatable"},
@@ -91,8 +91,8 @@ int dispatch(int count, char** words) {
   std::string precision = precision_name(shared.precision);
   for (const auto& [name, summary, command] : commands) {
     CLI::App& subcommand = *app.add_subcommand(name, summary);
-    declare(subcommand, command->arguments());
-    declare(subcommand, shared_arguments(shared, precision));
+    declare(subcommand, command->parameters());
+    declare(subcommand, shared_parameters(shared, precision));
   }
   try {
     app.parse(count, words);

@@ -82,7 +82,7 @@ void print_rows(Span<const Measurement> rows) {
 }
 
 class Bench final : public Command {
-  std::vector<Argument> arguments() override {
+  std::vector<Parameter> parameters() override {
     return {
         {"model", &model_path_, "MODEL", "An ONNX file (default: built-in kernels)"},
         {"--input", &files_, "[NAME=]FILE", "A .npy or .pb tensor, a JPEG or a PNG; repeatable"},

@@ -14,7 +14,7 @@ using reference::Bytes;
 /// Adds a layer to the problem's graph. `x` makes an input, given its shape without the first axis.
 using Build = Value (*)(Problem& p, const std::function<Value(Ints)>& x);
 
-struct Layer {
+struct TimedLayer {
   const char* name;
   /// The data repeats along the first axis, so that the reference need only solve one period.
   std::int64_t rows, period;
@@ -23,7 +23,7 @@ struct Layer {
 };
 
 template <std::int64_t depth, std::int64_t width>
-constexpr Layer product(const char* name, std::int64_t rows) {
+constexpr TimedLayer timed_matmul(const char* name, std::int64_t rows) {
   return {name, rows, std::min<std::int64_t>(rows, 8), 2.0 * depth * width,
           [](Problem& p, const std::function<Value(Ints)>& x) {
             return matmul(x({depth}), p.constant(p.weights({depth, width}, depth)));
@@ -32,7 +32,7 @@ constexpr Layer product(const char* name, std::int64_t rows) {
 
 template <std::int64_t channels, std::int64_t filters, std::int64_t size, std::int64_t side,
           std::int64_t groups = 1>
-constexpr Layer convolution(const char* name) {
+constexpr TimedLayer timed_conv(const char* name) {
   constexpr std::int64_t fan_in = channels / groups * size * size;
   return {name, 4, 1, 2.0 * fan_in * filters * side * side,
           [](Problem& p, const std::function<Value(Ints)>& x) {
@@ -43,13 +43,13 @@ constexpr Layer convolution(const char* name) {
           }};
 }
 
-constexpr Layer layers[] = {
-    product<256, 256>("matmul_256", 256),
-    product<1024, 1024>("matmul_1024", 1024),
-    product<1024, 1024>("matvec_1024", 1),
-    convolution<128, 128, 3, 28>("conv_3x3"),
-    convolution<512, 128, 1, 28>("conv_1x1"),
-    convolution<128, 128, 3, 28, 128>("conv_depthwise"),
+constexpr TimedLayer layers[] = {
+    timed_matmul<256, 256>("matmul_256", 256),
+    timed_matmul<1024, 1024>("matmul_1024", 1024),
+    timed_matmul<1024, 1024>("matvec_1024", 1),
+    timed_conv<128, 128, 3, 28>("conv_3x3"),
+    timed_conv<512, 128, 1, 28>("conv_1x1"),
+    timed_conv<128, 128, 3, 28, 128>("conv_depthwise"),
     {"attention", 4, 1, 4.0 * 4 * 256 * 256 * 64,
      [](Problem&, const std::function<Value(Ints)>& x) {
        return node(BP_OP_ATTENTION, {x({4, 256, 64}), x({4, 256, 64}), x({4, 256, 64})});
@@ -67,7 +67,7 @@ constexpr Layer layers[] = {
 
 class Kernel final : public Workload {
  public:
-  Kernel(const Layer& layer, bp_precision precision) : layer_(layer), precision_(precision) {}
+  Kernel(const TimedLayer& layer, bp_precision precision) : layer_(layer), precision_(precision) {}
 
   std::string name() const override { return layer_.name; }
 
@@ -130,7 +130,7 @@ class Kernel final : public Workload {
     return problem;
   }
 
-  const Layer& layer_;
+  const TimedLayer& layer_;
   bp_precision precision_;
   std::optional<Problem> whole_;
   std::vector<Bytes> inputs_;
@@ -142,7 +142,8 @@ class Kernel final : public Workload {
 
 std::vector<std::unique_ptr<Workload>> built_in_kernels(bp_precision precision) {
   std::vector<std::unique_ptr<Workload>> kernels;
-  for (const Layer& layer : layers) kernels.push_back(std::make_unique<Kernel>(layer, precision));
+  for (const TimedLayer& layer : layers)
+    kernels.push_back(std::make_unique<Kernel>(layer, precision));
   return kernels;
 }
 

@@ -92,7 +92,7 @@ void print_ending(const std::vector<Tally>& groups, const Tally& all) {
 }
 
 class Check final : public Command {
-  std::vector<Argument> arguments() override {
+  std::vector<Parameter> parameters() override {
     return {
         {"plugin", &plugin_, "FILE", "The plugin's file", true},
         {"--only", &patterns_, "PATTERN", "Cases to run, such as conv or '*/float16'; repeatable"},

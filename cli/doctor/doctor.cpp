@@ -14,7 +14,7 @@ constexpr std::uint64_t largest_report = 4U << 20U;
 
 class Doctor final : public Command {
  public:
-  std::vector<Argument> arguments() override {
+  std::vector<Parameter> parameters() override {
     return {
         {"--json", &json_, "", "Print the report as JSON"},
         {"--require", &required_, "DEVICE", "Exit with 1 unless this device is usable; repeatable"},

@@ -42,9 +42,9 @@ void require_all(const std::vector<Port>& ports, const std::vector<Input>& input
 }
 
 /// With no files, the declared types, in which every free extent is 1.
-std::vector<backplane::Argument> arguments_for(const std::vector<Port>& ports,
-                                               const std::vector<Input>& inputs) {
-  std::vector<backplane::Argument> arguments;
+std::vector<Argument> arguments_for(const std::vector<Port>& ports,
+                                    const std::vector<Input>& inputs) {
+  std::vector<Argument> arguments;
   for (const Input& input : inputs) {
     arguments.emplace_back(input.tensor.type, input.tensor.bytes.data(), input.tensor.bytes.size());
   }
@@ -97,7 +97,7 @@ void write_outputs(const std::string& directory, const std::vector<HostTensor>& 
 
 class Run final : public Command {
  public:
-  std::vector<Argument> arguments() override {
+  std::vector<Parameter> parameters() override {
     return {
         {"model", &model_path_, "MODEL", "An ONNX file", true},
         {"--input", &input_words_, "[NAME=]FILE",

@@ -39,7 +39,7 @@ bool same_place(const std::string& a, const std::string& b) {
 }
 
 class Train final : public Command {
-  std::vector<Argument> arguments() override {
+  std::vector<Parameter> parameters() override {
     return {
         {"model", &model_, "MODEL", "An ONNX classifier to train (default: the built-in network)"},
         {"--data", &data_, "DIR", "The directory with the four IDX files, gzipped or not", true},

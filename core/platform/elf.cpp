@@ -12,7 +12,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8);
 
-using Kind = LibraryFileError::Kind;
+using Cause = LibraryFileError::Kind;
 
 constexpr std::size_t most_segments = 256;
 constexpr std::size_t most_dependencies = 256;
@@ -23,7 +23,7 @@ constexpr std::size_t longest_string = 64U << 10U;
 constexpr std::uint64_t largest_mapping = std::uint64_t{64} << 30U;
 
 template <class... Parts>
-[[noreturn]] void reject(Kind kind, Parts... parts) {
+[[noreturn]] void reject(Cause kind, Parts... parts) {
   throw LibraryFileError(kind, concat(parts...));
 }
 
@@ -53,7 +53,7 @@ class Reader {
       if (segment.p_type == PT_NOTE) read_notes(segment);
     }
     const auto dynamic = std::ranges::find(segments_, Elf64_Word{PT_DYNAMIC}, &Elf64_Phdr::p_type);
-    if (dynamic == segments_.end()) reject(Kind::not_a_library, "an ELF file that is not dynamic");
+    if (dynamic == segments_.end()) reject(Cause::not_a_library, "an ELF file that is not dynamic");
     read_dynamic(*dynamic);
     return std::move(file_);
   }
@@ -61,11 +61,11 @@ class Reader {
  private:
   void require_inside(std::uint64_t offset, std::uint64_t count, const char* what) const {
     if (offset > largest_library_file || count > largest_library_file) {
-      reject(Kind::damaged, "headers that put ", what, " of ", count, " bytes at offset ", offset,
+      reject(Cause::damaged, "headers that put ", what, " of ", count, " bytes at offset ", offset,
              ", in a file of ", source_.size(), " bytes");
     }
     if (offset + count > source_.size()) {
-      reject(Kind::truncated, "a truncated file: it has ", source_.size(), " bytes, but ", what,
+      reject(Cause::truncated, "a truncated file: it has ", source_.size(), " bytes, but ", what,
              " ends at byte ", offset + count);
     }
   }
@@ -78,7 +78,7 @@ class Reader {
       window_start_ = offset / page * page;
       window_ = source_.read(window_start_, std::max(offset + count - window_start_, page));
       if (offset + count > window_start_ + window_.size()) {
-        reject(Kind::truncated, "a file that was truncated while it was being read");
+        reject(Cause::truncated, "a file that was truncated while it was being read");
       }
     }
     return std::string_view(window_).substr(offset - window_start_, count);
@@ -92,30 +92,31 @@ class Reader {
   }
 
   Elf64_Ehdr read_header() {
-    if (source_.size() == 0) reject(Kind::truncated, "an empty file");
+    if (source_.size() == 0) reject(Cause::truncated, "an empty file");
     const std::string_view start = bytes(0, std::min<std::uint64_t>(SELFMAG, source_.size()), "");
     if (!std::string_view(ELFMAG).starts_with(start)) {
-      reject(Kind::not_a_library, source_.size(), " bytes that are not ELF, such as text or a ",
+      reject(Cause::not_a_library, source_.size(), " bytes that are not ELF, such as text or a ",
              "library for another operating system");
     }
     if (source_.size() > largest_library_file) {
-      reject(Kind::too_large, "a file of ", source_.size(), " bytes");
+      reject(Cause::too_large, "a file of ", source_.size(), " bytes");
     }
     const auto header = get<Elf64_Ehdr>(0, "the ELF header");
-    if (header.e_ident[EI_DATA] == ELFDATA2MSB) reject(Kind::foreign, "big-endian code");
+    if (header.e_ident[EI_DATA] == ELFDATA2MSB) reject(Cause::foreign, "big-endian code");
     if (header.e_ident[EI_CLASS] == ELFCLASS32) {
-      reject(Kind::foreign, "32-bit code for ", architecture_name(header.e_machine));
+      reject(Cause::foreign, "32-bit code for ", architecture_name(header.e_machine));
     }
     if (header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_ident[EI_CLASS] != ELFCLASS64) {
-      reject(Kind::damaged, "an ELF header with an unknown word size or byte order");
+      reject(Cause::damaged, "an ELF header with an unknown word size or byte order");
     }
-    if (header.e_type != ET_DYN) reject(Kind::not_a_library, "a program, object file or core dump");
+    if (header.e_type != ET_DYN)
+      reject(Cause::not_a_library, "a program, object file or core dump");
     return header;
   }
 
   void read_segments(const Elf64_Ehdr& header) {
     if (header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum > most_segments) {
-      reject(Kind::damaged, header.e_phnum, " program headers of ", header.e_phentsize,
+      reject(Cause::damaged, header.e_phnum, " program headers of ", header.e_phentsize,
              " bytes each");
     }
     require_inside(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr), "the segment table");
@@ -125,7 +126,7 @@ class Reader {
       if (segment.p_filesz != 0) require_inside(segment.p_offset, segment.p_filesz, "a segment");
       if (segment.p_type == PT_LOAD &&
           (segment.p_memsz < segment.p_filesz || segment.p_memsz > largest_mapping)) {
-        reject(Kind::damaged, "a segment of ", segment.p_filesz, " bytes that asks for ",
+        reject(Cause::damaged, "a segment of ", segment.p_filesz, " bytes that asks for ",
                segment.p_memsz, " bytes of memory");
       }
     }
@@ -138,13 +139,13 @@ class Reader {
     if (header.e_shstrndx == SHN_UNDEF || header.e_shstrndx >= header.e_shnum) return;
     const auto names = get<Elf64_Shdr>(header.e_shoff + header.e_shstrndx * sizeof(Elf64_Shdr), "");
     if (names.sh_type == SHT_NULL) {
-      reject(Kind::truncated, "a file that ends in zeros, as an unfinished download does");
+      reject(Cause::truncated, "a file that ends in zeros, as an unfinished download does");
     }
   }
 
   void read_notes(const Elf64_Phdr& segment) {
     note_bytes_ += segment.p_filesz;
-    if (note_bytes_ > largest_notes) reject(Kind::too_large, note_bytes_, " bytes of notes");
+    if (note_bytes_ > largest_notes) reject(Cause::too_large, note_bytes_, " bytes of notes");
     const std::uint64_t alignment = segment.p_align == 8 ? 8 : 4;
     const auto aligned = [&](std::uint64_t at) { return (at + alignment - 1) & ~(alignment - 1); };
     for (std::uint64_t at = 0; at + sizeof(Elf64_Nhdr) <= segment.p_filesz;) {
@@ -152,7 +153,7 @@ class Reader {
       const std::uint64_t owner = at + sizeof note;
       const std::uint64_t payload = aligned(owner + note.n_namesz);
       if (payload + note.n_descsz > segment.p_filesz) {
-        reject(Kind::damaged, "a note that overruns its segment of ", segment.p_filesz, " bytes");
+        reject(Cause::damaged, "a note that overruns its segment of ", segment.p_filesz, " bytes");
       }
       if (bytes(segment.p_offset + owner, note.n_namesz, "a note") ==
           std::string_view(BP_NOTE_OWNER, sizeof BP_NOTE_OWNER)) {
@@ -169,7 +170,7 @@ class Reader {
         return segment.p_offset + (address - segment.p_vaddr);
       }
     }
-    reject(Kind::damaged, "a dynamic section that points outside the file");
+    reject(Cause::damaged, "a dynamic section that points outside the file");
   }
 
   std::string string_at(std::uint64_t index) {
@@ -179,12 +180,12 @@ class Reader {
       const std::size_t end = text.find('\0');
       if (end != std::string_view::npos) return std::string(text.substr(0, end));
     }
-    reject(Kind::damaged, "a name that has no end");
+    reject(Cause::damaged, "a name that has no end");
   }
 
   void read_dynamic(const Elf64_Phdr& segment) {
     if (segment.p_filesz > largest_dynamic_section) {
-      reject(Kind::damaged, "a dynamic section of ", segment.p_filesz, " bytes");
+      reject(Cause::damaged, "a dynamic section of ", segment.p_filesz, " bytes");
     }
     std::vector<std::uint64_t> needed;
     std::optional<std::uint64_t> runpath;
@@ -203,7 +204,7 @@ class Reader {
         default: break;
       }
     }
-    if (needed.size() > most_dependencies) reject(Kind::too_large, needed.size(), " dependencies");
+    if (needed.size() > most_dependencies) reject(Cause::too_large, needed.size(), " dependencies");
     for (const std::uint64_t name : needed) file_.needed.push_back(string_at(name));
     if (runpath || rpath) file_.search_path = string_at(runpath ? *runpath : *rpath);
     file_.search_path_first = !runpath;
@@ -218,7 +219,7 @@ class Reader {
       std::uint64_t at = offset + library.vn_aux;
       for (std::uint64_t next = 1; next != 0; at += next) {
         const auto version = get<Elf64_Vernaux>(at, "the version table");
-        if (names.size() == most_versions) reject(Kind::damaged, "a version table with no end");
+        if (names.size() == most_versions) reject(Cause::damaged, "a version table with no end");
         names.push_back(version.vna_name);
         next = version.vna_next;
       }

@@ -213,7 +213,7 @@ bp_status bp_trainer_get_weight_info(bp_trainer trainer, uint32_t index, bp_weig
     if (index >= turn->weights().size()) {
       fail(BP_INVALID_ARGUMENT, "there is no weight ", index, " among ", turn->weights().size());
     }
-    const Weight& weight = turn->weights()[index];
+    const train::Weight& weight = turn->weights()[index];
     core::write_sized(
         bp_weight_info{0, weight.trainable(), weight.name.c_str(), weight.type().to_c()}, info);
   });

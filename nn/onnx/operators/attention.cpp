@@ -111,10 +111,10 @@ Value lower_attention(const Site& site) {
   return reshape(transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * v.shape()[3]});
 }
 
-constexpr Operator operators[] = {{"Attention", lower_attention, 23}};
+constexpr Operator attention_table[] = {{"Attention", lower_attention, 23}};
 
 }  // namespace
 
-Operators attention_operators() { return {operators, std::size(operators)}; }
+Operators attention_operators() { return {attention_table, std::size(attention_table)}; }
 
 }  // namespace backplane::nn

@@ -113,7 +113,7 @@ Value lower_dropout(const Site& site) {
   return site.input();
 }
 
-constexpr Operator operators[] = {
+constexpr Operator elementwise_table[] = {
     {"Add", binary<BP_OP_ADD>, 7},
     {"Sub", binary<BP_OP_SUB>, 7},
     {"Mul", binary<BP_OP_MUL>, 7},
@@ -203,6 +203,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return {operators, std::size(operators)}; }
+Operators elementwise_operators() { return {elementwise_table, std::size(elementwise_table)}; }
 
 }  // namespace backplane::nn

@@ -157,7 +157,7 @@ Value lower_scatter_nd(const Site& site) {
                  shape);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator indexing_table[] = {
     {"Slice", lower_slice},
     {"Pad", lower_pad, 2},
     {"Trilu", lower_trilu},
@@ -177,6 +177,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return {operators, std::size(operators)}; }
+Operators indexing_operators() { return {indexing_table, std::size(indexing_table)}; }
 
 }  // namespace backplane::nn

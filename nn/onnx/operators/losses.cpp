@@ -35,7 +35,7 @@ Value lower_cross_entropy(const Site& site) {
   return negative_log_likelihood(site, log_probabilities);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator loss_table[] = {
     {"NegativeLogLikelihoodLoss",
      [](const Site& s) { return negative_log_likelihood(s, s.input()); }},
     {"SoftmaxCrossEntropyLoss", lower_cross_entropy},
@@ -43,6 +43,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators loss_operators() { return {operators, std::size(operators)}; }
+Operators loss_operators() { return {loss_table, std::size(loss_table)}; }
 
 }  // namespace backplane::nn

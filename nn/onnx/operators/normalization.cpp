@@ -109,7 +109,7 @@ Value lower_lrn(const Site& site) {
               site.input().element());
 }
 
-constexpr Operator operators[] = {
+constexpr Operator normalization_table[] = {
     {"Softmax", lower_softmax<BP_OP_SOFTMAX>},
     {"LogSoftmax", lower_softmax<BP_OP_LOG_SOFTMAX>},
     {"LayerNormalization", lower_layer_normalization},
@@ -125,6 +125,8 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators normalization_operators() { return {operators, std::size(operators)}; }
+Operators normalization_operators() {
+  return {normalization_table, std::size(normalization_table)};
+}
 
 }  // namespace backplane::nn

@@ -38,7 +38,7 @@ Value lower_einsum(const Site& site) {
   return einsum(site.text("equation", ""), operands);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator product_table[] = {
     {"MatMul", lower_matmul},
     {"Gemm", lower_gemm},
     {"Einsum", lower_einsum},
@@ -46,6 +46,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators product_operators() { return {operators, std::size(operators)}; }
+Operators product_operators() { return {product_table, std::size(product_table)}; }
 
 }  // namespace backplane::nn

@@ -90,7 +90,7 @@ Value global_pool(const Site& site) {
   return plain<op>(site.input(), axis_range(2, shape_of(site.input(), 2).size()));
 }
 
-constexpr Operator operators[] = {
+constexpr Operator reduction_table[] = {
     {"ReduceSum", reduction<plain<BP_OP_REDUCE_SUM>, 13>},
     {"ReduceMean", reduction<average>},
     {"ReduceProd", reduction<plain<BP_OP_REDUCE_PROD>>},
@@ -111,6 +111,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return {operators, std::size(operators)}; }
+Operators reduction_operators() { return {reduction_table, std::size(reduction_table)}; }
 
 }  // namespace backplane::nn

@@ -274,10 +274,11 @@ class Resampler {
   double cubic_a_;
 };
 
-constexpr Operator operators[] = {{"Resize", [](const Site& s) { return Resampler(s).run(); }, 10}};
+constexpr Operator resize_table[] = {
+    {"Resize", [](const Site& s) { return Resampler(s).run(); }, 10}};
 
 }  // namespace
 
-Operators resize_operators() { return {operators, std::size(operators)}; }
+Operators resize_operators() { return {resize_table, std::size(resize_table)}; }
 
 }  // namespace backplane::nn

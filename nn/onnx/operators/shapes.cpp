@@ -194,7 +194,7 @@ Value lower_space_to_depth(const Site& site) {
                  {shape[0], shape[1] * block * block, height, width});
 }
 
-constexpr Operator operators[] = {
+constexpr Operator shape_table[] = {
     {"Shape", lower_shape},
     {"Size", [](const Site& s) { return integer_scalar(s, s.input().type().count()); }},
     {"ConstantOfShape", lower_constant_of_shape},
@@ -214,6 +214,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators shape_operators() { return {operators, std::size(operators)}; }
+Operators shape_operators() { return {shape_table, std::size(shape_table)}; }
 
 }  // namespace backplane::nn

@@ -169,7 +169,7 @@ Value lower_average_pool(const Site& site) {
   return node(BP_OP_AVG_POOL, {x}, settings);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator window_table[] = {
     {"Conv", lower_conv},
     {"ConvTranspose", lower_conv_transpose},
     {"MaxPool", lower_max_pool},
@@ -178,6 +178,6 @@ constexpr Operator operators[] = {
 
 }  // namespace
 
-Operators window_operators() { return {operators, std::size(operators)}; }
+Operators window_operators() { return {window_table, std::size(window_table)}; }
 
 }  // namespace backplane::nn

@@ -46,8 +46,8 @@ Vec add(Vec a, Vec b) { return a + b; }
 Vec subtract(Vec a, Vec b) { return a - b; }
 Vec multiply(Vec a, Vec b) { return a * b; }
 Vec divide(Vec a, Vec b) { return a / b; }
-Vec larger(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
-Vec smaller(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
+Vec minimum(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
 bool equal(float a, float b) { return a == b; }
 bool less(float a, float b) { return a < b; }
 bool less_equal(float a, float b) { return a <= b; }
@@ -81,8 +81,8 @@ Map find_vector_map(bp_op op) {
     case BP_OP_SUB: return binary<subtract>;
     case BP_OP_MUL: return binary<multiply>;
     case BP_OP_DIV: return binary<divide>;
-    case BP_OP_MAX: return binary<larger>;
-    case BP_OP_MIN: return binary<smaller>;
+    case BP_OP_MAX: return binary<maximum>;
+    case BP_OP_MIN: return binary<minimum>;
     case BP_OP_EQUAL: return compare<equal>;
     case BP_OP_LESS: return compare<less>;
     case BP_OP_LESS_EQUAL: return compare<less_equal>;

@@ -6,7 +6,7 @@ namespace backplane::cpu {
 namespace {
 
 /// The channels whose maxima are found together.
-constexpr Index group = 128;
+constexpr Index channel_group = 128;
 
 /// A position in a window, as wide as T so that both fill a vector alike.
 template <class T>
@@ -39,7 +39,7 @@ void average_pool(const Pool& pool) {
 /// For each channel, which of the window's pixels has the first maximum or the first NaN.
 template <class T>
 void find_winners(const Pool& pool, Range channels, Tap<T>* __restrict winners) {
-  T best[group];
+  T best[channel_group];
   const Index count = channels.size();
   const T* x = static_cast<const T*>(pool.x) + channels.begin;
   for (Index c = 0; c < count; ++c) {
@@ -60,9 +60,9 @@ void find_winners(const Pool& pool, Range channels, Tap<T>* __restrict winners) 
 template <class T>
 void max_pool_index(const Pool& pool) {
   auto* y = static_cast<Index*>(pool.result);
-  for (Index part = 0; part * group < pool.channels; ++part) {
-    const Range channels = chunk(pool.channels, group, part);
-    Tap<T> winners[group];
+  for (Index part = 0; part * channel_group < pool.channels; ++part) {
+    const Range channels = chunk(pool.channels, channel_group, part);
+    Tap<T> winners[channel_group];
     if (!pool.pixels.empty()) find_winners<T>(pool, channels, winners);
     for (Index c = 0; c < channels.size(); ++c) {
       y[channels.begin + c] = pool.pixels.empty() ? -1 : pool.pixels[winners[c]];
@@ -73,9 +73,9 @@ void max_pool_index(const Pool& pool) {
 template <class T>
 void max_pool_gradient(const Pool& pool) {
   if (pool.pixels.empty()) return;
-  for (Index part = 0; part * group < pool.channels; ++part) {
-    const Range channels = chunk(pool.channels, group, part);
-    Tap<T> winners[group];
+  for (Index part = 0; part * channel_group < pool.channels; ++part) {
+    const Range channels = chunk(pool.channels, channel_group, part);
+    Tap<T> winners[channel_group];
     find_winners<T>(pool, channels, winners);
     const T* __restrict dy = static_cast<const T*>(pool.dy) + channels.begin;
     for (std::size_t tap = 0; tap < pool.pixels.size(); ++tap) {
@@ -99,7 +99,7 @@ void average_pool_gradient(const Pool& pool) {
 }
 
 template <class T>
-PoolKernel find(bp_op op) {
+PoolKernel find_pooling(bp_op op) {
   if constexpr (std::is_floating_point_v<T>) {
     if (op == BP_OP_MAX_POOL_GRAD) return max_pool_gradient<T>;
     if (op == BP_OP_AVG_POOL) return average_pool<T>;
@@ -111,7 +111,7 @@ PoolKernel find(bp_op op) {
 }  // namespace
 
 PoolKernel find_pool(bp_op op, bp_element element) {
-  return visit_arithmetic(element, [op](auto zero) { return find<decltype(zero)>(op); });
+  return visit_arithmetic(element, [op](auto zero) { return find_pooling<decltype(zero)>(op); });
 }
 
 }  // namespace backplane::cpu

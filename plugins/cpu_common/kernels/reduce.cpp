@@ -45,7 +45,7 @@ void reduce(void* result, const void* values, Index count, Index step, Index col
 }
 
 template <class T>
-Reduce find(bp_op op) {
+Reduce find_reduction(bp_op op) {
   switch (op) {
     case BP_OP_REDUCE_PROD: return reduce<T, times<T>>;
     case BP_OP_REDUCE_MAX: return reduce<T, larger<T>>;
@@ -57,7 +57,7 @@ Reduce find(bp_op op) {
 }  // namespace
 
 Reduce find_reduce(bp_op op, bp_element element) {
-  return visit_arithmetic(element, [op](auto zero) { return find<decltype(zero)>(op); });
+  return visit_arithmetic(element, [op](auto zero) { return find_reduction<decltype(zero)>(op); });
 }
 
 }  // namespace backplane::cpu

@@ -17,7 +17,7 @@ void check_blas(cublasStatus_t code, const char* action) {
 
 void described(cublasStatus_t code) { check_blas(code, "describing a matrix product"); }
 
-cudaDataType_t data_type(bp_element element) {
+cudaDataType_t blas_type(bp_element element) {
   if (element == BP_F16) return CUDA_R_16F;
   if (element == BP_BF16) return CUDA_R_16BF;
   return element == BP_F64 ? CUDA_R_64F : CUDA_R_32F;
@@ -107,7 +107,7 @@ class Description {
   /// Gives what must be done to the stored matrix to get the transpose of ours.
   static cublasOperation_t describe(const Layout& matrix, cublasLtMatrixLayoutOpaque_t& result) {
     const std::size_t inner = has_contiguous_rows(matrix) ? 2 : 1;
-    described(cublasLtMatrixLayoutInit(&result, data_type(matrix.element), matrix.shape[inner],
+    described(cublasLtMatrixLayoutInit(&result, blas_type(matrix.element), matrix.shape[inner],
                                        matrix.shape[3 - inner], matrix.strides[3 - inner]));
     if (const auto batch = static_cast<std::int32_t>(matrix.shape[0]); batch > 1) {
       const std::int64_t stride = matrix.strides[0];
