@@ -28,7 +28,8 @@ fi
 tests=(cpu_test train_test session_test runtime_test run_tests graph_test thread_pool_test)
 cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --no-warn-unused-cli \
   -DCMAKE_PREFIX_PATH="$libraries/usr" -DCMAKE_BUILD_TYPE=Unoptimized -DBACKPLANE_WERROR=ON \
-  -DBACKPLANE_CUDA=OFF -DBACKPLANE_BUILD_EXAMPLES=OFF
+  -DBACKPLANE_CUDA=OFF -DBACKPLANE_BUILD_EXAMPLES=OFF -DCMAKE_UNITY_BUILD=ON \
+  -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
 cmake --build "$build" --parallel "$(nproc)" --target backplane_audit backplane_cli "${tests[@]}"
 
 # An emulated program cannot start another, so in a copy of the tree each program becomes a script

@@ -36,8 +36,15 @@ set(BACKPLANE_PLUGIN_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/backplane)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-ffunction-sections;-fdata-sections>"
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-ffunction-sections;-fdata-sections>"
   "$<$<AND:$<BOOL:${BACKPLANE_WERROR}>,$<COMPILE_LANGUAGE:C,CXX>>:-Werror>")
+# In a unity build, one file's local names shadow another's private functions, and GCC takes each
+# source file for a header, where a member of a private type would be a fault.
+if(CMAKE_UNITY_BUILD)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+else()
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wshadow>)
+endif()
 
 if(BACKPLANE_SANITIZE)
   # Optimizing instrumented code takes far longer than it saves, but for the kernels.

@@ -40,6 +40,7 @@ add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL
   cli/run/npy_fuzzer.cpp core/loader/fuzz/fuzzer.cpp install/host.c install/host.cpp)
 target_link_libraries(built_elsewhere PRIVATE backplane_commands backplane_core)
 target_compile_definitions(built_elsewhere PRIVATE PROPERTY=check_elf)
+set_target_properties(built_elsewhere PROPERTIES UNITY_BUILD OFF)
 
 add_subdirectory(core/graph)
 add_subdirectory(core/isolation)
