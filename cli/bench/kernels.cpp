@@ -142,8 +142,9 @@ class Kernel final : public Workload {
 
 std::vector<std::unique_ptr<Workload>> built_in_kernels(bp_precision precision) {
   std::vector<std::unique_ptr<Workload>> kernels;
-  for (const TimedLayer& layer : layers)
+  for (const TimedLayer& layer : layers) {
     kernels.push_back(std::make_unique<Kernel>(layer, precision));
+  }
   return kernels;
 }
 

@@ -109,8 +109,9 @@ class Reader {
     if (header.e_ident[EI_DATA] != ELFDATA2LSB || header.e_ident[EI_CLASS] != ELFCLASS64) {
       reject(Cause::damaged, "an ELF header with an unknown word size or byte order");
     }
-    if (header.e_type != ET_DYN)
+    if (header.e_type != ET_DYN) {
       reject(Cause::not_a_library, "a program, object file or core dump");
+    }
     return header;
   }
 
