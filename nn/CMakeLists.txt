@@ -82,6 +82,7 @@ add_library(backplane_nn_internal STATIC
   passes/rewriter.cpp
   passes/rotary.cpp
   passes/simplify.cpp
+  passes/triangles.cpp
   session/binder.cpp
   session/buffer_pool.cpp
   session/call.cpp

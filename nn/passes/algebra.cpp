@@ -113,9 +113,21 @@ Expr simplify_concat(Expr expr) {
   return {};
 }
 
-/// Indices 0, 1, 2, ... that cover the axis move nothing.
+/// Indices 0, 1, 2, ... that cover the axis move nothing, and neither does one index into heads
+/// that are packed together.
 Expr simplify_gather(Rewriter& rewriter, Expr expr) {
-  const std::int64_t extent = expr[0].shape()[std::size_t(expr.node().integer(BP_ATTR_AXIS))];
+  const auto axis = static_cast<std::size_t>(expr.node().integer(BP_ATTR_AXIS));
+  const std::int64_t extent = expr[0].shape()[axis];
+  if (const std::optional<double> index = expr[1].uniform();
+      index && expr[1].rank() == 0 && expr[0].is(BP_OP_TRANSPOSE) && *index >= 0 &&
+      *index < static_cast<double>(extent)) {
+    Shape starts = Shape::filled(expr[0].rank(), 0), shape = expr[0].shape();
+    starts[axis] = static_cast<std::int64_t>(*index);
+    shape[axis] = 1;
+    return rewriter.reshape(
+        rewriter.add(BP_OP_SLICE, {expr[0]}, {{BP_ATTR_STARTS, starts}, {BP_ATTR_SHAPE, shape}}),
+        expr.shape());
+  }
   if (expr[1].type().count() != extent || !rewriter.counts_up(expr[1])) return {};
   return rewriter.reshape(expr[0], expr.shape());
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "passes/rules.hpp"
+#include "passes/triangles.hpp"
 
 namespace backplane::nn {
 namespace {
@@ -49,6 +50,9 @@ bool is_nan_guard(Expr expr) {
 
 /// A factor that can move across a product without much changing where that overflows.
 bool is_moderate(double factor) { return factor >= 0x1p-16 && factor <= 0x1p16; }
+
+/// Whether it is so large that time matters more than rounding just as the file does.
+bool is_large(Expr expr) { return expr.type().count() > (1 << 16); }
 
 /// The scalar, if the condition is that a position on the first axis of that shape is below it.
 Expr length_in(Rewriter& rewriter, Expr condition, const Shape& shape) {
@@ -134,7 +138,7 @@ class PatternMatcher {
     if (expr.is(BP_OP_MATMUL)) return from_product(expr);
     if (keeps_matrices(expr)) return regrouped(scores(expr[0], depth + 1), expr.shape());
     if (expr.is(BP_OP_ADD) || expr.is(BP_OP_SELECT)) return from_masking(expr, depth);
-    if (length_ && is_float_cast(expr, true)) {
+    if ((length_ || is_large(expr)) && is_float_cast(expr, true)) {
       std::optional<Scores> found = scores(expr[0], depth + 1);
       if (!found) return {};
       for (Expr* part : {&found->q, &found->k, &found->mask}) {
@@ -156,10 +160,10 @@ class PatternMatcher {
   std::optional<Scores> from_product(Expr expr) {
     const auto operand = [&](Expr whole) {
       const Scaled split = split_factor(whole);
-      // In 16 bits, rounding the scaled operand shows in the result. But scaling a KV cache would
-      // cost a copy of it.
+      // In 16 bits, rounding the scaled operand shows in the result. But scaling a KV cache, or
+      // the operands of many scores, would cost a copy.
       int exponent = 0;
-      const bool is_exact = length_ || bp_element_size(whole.element()) > 2 ||
+      const bool is_exact = length_ || is_large(expr) || bp_element_size(whole.element()) > 2 ||
                             std::frexp(split.factor, &exponent) == 0.5;
       return is_exact && is_moderate(split.factor) ? split : Scaled{1, whole};
     };
@@ -223,22 +227,25 @@ bool is_causal(Rewriter& rewriter, Expr attention) {
   const std::int64_t keys = attention[1].shape()[2];
   for (std::size_t input = 3; input < attention.arity(); ++input) {
     const Expr mask = attention[input];
-    if (keys < min_keys || mask.shape() != Shape{1, 1, attention.shape()[2], keys}) return false;
+    const auto fits = [input](bool is_seen, double value) {
+      return input == 3 ? (is_seen ? value == 0 : value <= -3e38) : !is_seen || value != 0;
+    };
+    if (keys < min_keys || with_batch({}, mask.shape()) != Shape{attention.shape()[2], keys})
+      return false;
+    if (const std::optional<Triangles> both = triangles_of(rewriter, mask)) {
+      if (!fits(true, both->lower) || !fits(false, both->upper)) return false;
+      continue;
+    }
     const Tensor values = rewriter.evaluate(mask, max_scores);
     if (!values) return false;
     for (std::int64_t i = 0; i < values.count(); ++i) {
-      const bool is_seen = i % keys <= i / keys;
-      const double value = values.real(i);
-      const bool fits =
-          input == 3 ? (is_seen ? value == 0 : value <= -3e38) : !is_seen || value != 0;
-      if (!fits) return false;
+      if (!fits(i % keys <= i / keys % attention.shape()[2], values.real(i))) return false;
     }
   }
   return true;
 }
 
 Expr simplify_mask(Rewriter& rewriter, Expr attention) {
-  if (attention.arity() < 4) return {};
   std::vector<Expr> inputs;
   for (std::size_t i = 0; i < attention.arity(); ++i) inputs.push_back(attention[i]);
   const Expr mask = inputs[3];
@@ -281,21 +288,30 @@ bool is_from_cache(Expr x) {
                                                       : x.is(BP_OP_CACHED_ATTENTION);
 }
 
+/// Exporters widen what was 16-bit attention, where its mask is float32. Only attention on a cache
+/// may mix types.
+Expr without_widening(Rewriter& rewriter, Expr attention) {
+  const bool mixes = attention.is(BP_OP_CACHED_ATTENTION);
+  if (!mixes && (attention.arity() > 3 || !is_large(attention))) return {};
+  std::vector<Expr> inputs;
+  for (std::size_t i = 0; i < attention.arity(); ++i) inputs.push_back(attention[i]);
+  const Expr q = before_widening(rewriter, inputs[0]), k = before_widening(rewriter, inputs[1]),
+             v = before_widening(rewriter, inputs[2]);
+  if (!k || !v || k.element() != v.element() || !(mixes || (q && q.element() == k.element())))
+    return {};
+  if (q) inputs[0] = q;
+  inputs[1] = k;
+  inputs[2] = v;
+  return rewriter.add(BP_OP_CAST, {rewriter.add_like(attention, inputs)},
+                      {{BP_ATTR_ELEMENT, attention.element()}});
+}
+
 Expr simplify_cached(Rewriter& rewriter, Expr attention) {
   std::vector<Expr> inputs;
   for (std::size_t i = 0; i < attention.arity(); ++i) inputs.push_back(attention[i]);
   if (inputs.size() == 5 && inputs[4].uniform() == 0)
     return rewriter.add_like(attention, Exprs(inputs).first(4));
-  const Expr narrow_k = before_widening(rewriter, inputs[1]),
-             narrow_v = before_widening(rewriter, inputs[2]);
-  if (narrow_k && narrow_v && narrow_k.element() == narrow_v.element()) {
-    // Exporters widen what was 16-bit attention, where its mask is float32.
-    if (const Expr q = before_widening(rewriter, inputs[0])) inputs[0] = q;
-    inputs[1] = narrow_k;
-    inputs[2] = narrow_v;
-    return rewriter.add(BP_OP_CAST, {rewriter.add_like(attention, inputs)},
-                        {{BP_ATTR_ELEMENT, attention.element()}});
-  }
+  if (const Expr narrow = without_widening(rewriter, attention)) return narrow;
   const Expr k = without_repeats(rewriter, inputs[1]), v = without_repeats(rewriter, inputs[2]);
   if (k == inputs[1] || k.shape()[1] != v.shape()[1]) return {};
   inputs[1] = k;
@@ -313,7 +329,7 @@ Expr recognize_attention(Rewriter& rewriter, Expr expr) {
     return rewriter.add_like(expr[0], {rewriter.add_like(expr, {expr[0][0]})});
   }
   if (expr.is(BP_OP_ATTENTION) || expr.is(BP_OP_MASKED_ATTENTION))
-    return simplify_mask(rewriter, expr);
+    return expr.arity() > 3 ? simplify_mask(rewriter, expr) : without_widening(rewriter, expr);
   if (!expr.is(BP_OP_MATMUL) || expr.node().flag(BP_ATTR_TRANSPOSE_A) || expr[1].is_constant() ||
       expr[0].type().count() == 0) {
     return {};
