@@ -8,6 +8,7 @@
 
 #include <backplane/abi/float_mode.hpp>
 #include <backplane/abi/graph_view.hpp>
+#include <backplane/kit/plan/interpolation.hpp>
 #include <utility>
 #include <vector>
 
@@ -43,10 +44,7 @@ View scatter_elements(Schedule& schedule, const View& x, const View& indices, co
 
 // interpolation.cpp
 
-/// Vectors with an element for each position along the axis of the result.
-struct Tap {
-  View indices, weights;
-};
+using kit::Tap;
 inline constexpr std::size_t max_interpolated_taps = 4;
 
 /// The sum over the taps of what each gathers, times its weights. In float32.

@@ -89,36 +89,6 @@ Scaling absorb_quantized_residual(Schedule& schedule, kit::Epilogue& found,
   return *scaling;
 }
 
-/// The tap whose product with its weights is `term`, if it gathers as `first` does.
-std::optional<Tap> tap_of(Schedule& schedule, std::uint32_t term, NodeView first,
-                          std::vector<std::uint32_t>& nodes) {
-  const auto maker = [&](std::uint32_t tensor, bp_op op) -> std::optional<NodeView> {
-    if (schedule.is_ready(tensor)) return std::nullopt;
-    const NodeView node = schedule.producer(tensor);
-    const bool fits = node.op() == op && node.output_type() == first.output_type();
-    return fits && schedule.sole_reader(tensor) ? std::optional(node) : std::nullopt;
-  };
-  const std::optional<NodeView> product = maker(term, BP_OP_MUL);
-  const auto axis = static_cast<std::size_t>(first.integer(BP_ATTR_AXIS));
-  for (std::size_t side = 0; product && side < 2; ++side) {
-    const std::optional<NodeView> gather = maker(product->inputs()[side], BP_OP_GATHER);
-    if (!gather || gather->inputs()[0] != first.inputs()[0] ||
-        gather->integer(BP_ATTR_AXIS) != first.integer(BP_ATTR_AXIS) ||
-        gather->input_type(1) != TensorType{BP_I64, {first.output_type().shape[axis]}} ||
-        !schedule.is_ready(gather->inputs()[1]) ||
-        !schedule.is_ready(product->inputs()[1 - side])) {
-      continue;
-    }
-    const View all = schedule.operand(*product, 1 - side).broadcast(first.output_type().shape);
-    const View weights{
-        {all.element, {all.shape[axis]}, {all.strides[axis]}}, all.storage, all.offset};
-    if (all.element != BP_F32 || all.distinct_count() != weights.distinct_count()) continue;
-    nodes.insert(nodes.end(), {gather->index(), product->index()});
-    return Tap{schedule.operand(*gather, 1), weights};
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 kit::Epilogue find_epilogue(const Schedule& schedule, const kit::Epilogue& own,
@@ -173,27 +143,10 @@ Epilogue for_kernels(Schedule& schedule, const kit::Epilogue& epilogue) {
 }
 
 bool try_interpolation(Schedule& schedule, NodeView gather) {
-  if (gather.output_type().element != BP_F32 || gather.input_type(1).rank() != 1 ||
-      gather.input_type(1).count() < 2) {
-    return false;
-  }
-  const std::optional<NodeView> product = schedule.sole_reader(gather.outputs()[0]);
-  if (!product) return false;
-  kit::Epilogue sum = kit::Epilogue::after(*product);
-  std::vector<Tap> taps;
-  for (std::optional<Tap> tap = tap_of(schedule, sum.result, gather, sum.nodes); tap;) {
-    taps.push_back(*tap);
-    const std::optional<NodeView> add = schedule.sole_reader(sum.result);
-    if (taps.size() == max_interpolated_taps || !add || add->op() != BP_OP_ADD ||
-        add->inputs()[0] == add->inputs()[1]) {
-      break;
-    }
-    tap = tap_of(schedule, sum.other_input(*add), gather, sum.nodes);
-    if (tap) sum.pass(*add);
-  }
-  if (taps.size() < 2) return false;
-  const auto axis = static_cast<std::size_t>(gather.integer(BP_ATTR_AXIS));
-  schedule.define_fused(sum, interpolate(schedule, schedule.operand(gather, 0), axis, taps));
+  const auto found = kit::match_interpolation(schedule, gather, max_interpolated_taps);
+  if (!found) return false;
+  schedule.define_fused(
+      found->nodes, interpolate(schedule, schedule.operand(gather, 0), found->axis, found->taps));
   return true;
 }
 

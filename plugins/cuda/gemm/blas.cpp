@@ -29,7 +29,7 @@ bool has_contiguous_rows(const Layout& matrix) {
 }
 
 cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
-  switch (gemm.activation.kind) {
+  switch (gemm.epilogue.activation.kind) {
     case Activation::relu: return gemm.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     case Activation::gelu_tanh:
       return gemm.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
@@ -41,7 +41,7 @@ cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
 class Description {
  public:
   explicit Description(const Gemm& gemm)
-      : is_double_(gemm.y.element == BP_F64), has_residual_(gemm.residual) {
+      : is_double_(gemm.y.element == BP_F64), has_residual_(static_cast<bool>(gemm.residual)) {
     const cublasComputeType_t compute = is_double_         ? CUBLAS_COMPUTE_64F
                                         : gemm.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                            : CUBLAS_COMPUTE_32F;
@@ -152,7 +152,7 @@ int blas_version() { return static_cast<int>(cublasLtGetVersion()); }
 
 Candidates blas_candidates(const Gemm& gemm, const Capabilities& gpu, Libraries& libraries) {
   const std::optional<Gemm> matmul = gemm.as_matmul();
-  if (!matmul || !is_float(gemm.a.element) || is_own(gemm.activation)) return {};
+  if (!matmul || !is_float(gemm.a.element) || !gemm.has_vendor_epilogue()) return {};
   Description description(*matmul);
   const auto sound_algorithms = [&](std::uint32_t alignment) {
     auto all = description.algorithms(libraries.blas(), alignment);

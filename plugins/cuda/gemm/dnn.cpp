@@ -179,7 +179,7 @@ Descriptor convolution(const Gemm& gemm, const Descriptor& result) {
 Descriptor operation_graph(const Gemm& gemm, cudnnHandle_t handle) {
   Layout between = gemm.y;
   between.element = compute_element(between.element);
-  int left = int{gemm.residual} + int{gemm.bias} + int{gemm.activation.kind != Activation::none};
+  int left = (gemm.residual ? 1 : 0) + (gemm.bias ? 1 : 0) + (gemm.epilogue.activation ? 1 : 0);
   const auto next_result = [&] {
     const int after = left--;
     return after == 0 ? tensor(gemm.y, Gemm::of_y) : tensor(between, Gemm::of_workspace + after);
@@ -209,8 +209,8 @@ Descriptor operation_graph(const Gemm& gemm, cudnnHandle_t handle) {
     const Layout bias = Layout::dense(gemm.y.element, shape, channels_last(shape.size()));
     apply(CUDNN_POINTWISE_ADD, {tensor(bias, Gemm::of_bias)});
   }
-  if (gemm.activation.kind == Activation::relu) apply(CUDNN_POINTWISE_RELU_FWD, {});
-  if (gemm.activation.kind == Activation::gelu_tanh)
+  if (gemm.epilogue.activation.kind == Activation::relu) apply(CUDNN_POINTWISE_RELU_FWD, {});
+  if (gemm.epilogue.activation.kind == Activation::gelu_tanh)
     apply(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, {});
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
@@ -357,7 +357,7 @@ cudnnContext* Libraries::dnn() {
 int dnn_version() { return static_cast<int>(cudnnGetVersion()); }
 
 Candidates dnn_candidates(const Gemm& gemm, Libraries& libraries) {
-  if (gemm.op == BP_OP_MATMUL || is_own(gemm.activation)) return {};
+  if (gemm.op == BP_OP_MATMUL || !gemm.has_vendor_epilogue() || !gemm.is_regular()) return {};
   cudnnHandle_t handle = libraries.dnn();
   const Descriptor graph = operation_graph(gemm, handle);
   Candidates found;

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "kernels/kernels.hpp"
+#include "kernels/convolution.hpp"
 #include "runtime/context.hpp"
 
 struct cudnnContext;
@@ -13,24 +13,35 @@ struct cublasLtContext;
 
 namespace backplane::cuda {
 
-/// y = activation(op(a, b) + bias + residual), with every operand aligned.
+/// y = epilogue(op(prologue(a), b) + bias), with every operand aligned.
 ///
 /// Matrices have one batch axis, and either their rows or their columns are contiguous; for y it is
-/// the rows. The tensors of a convolution are dense, with channels last and two or three spatial
-/// axes. The bias has y's element type, and the residual lies like y.
+/// the rows. The tensors of a convolution have two or three spatial axes. The bias has y's element
+/// type. There is a kernel for every one that `is_basic`. Others may have none.
 struct Gemm {
   bp_op op = BP_OP_MATMUL;  ///< Or CONV, or one of its gradients.
   Layout a, b, y;
   Window window;
   std::int64_t groups = 1;
   bool bias = false;
-  bool residual = false;
-  Activation activation;
+  Layout residual;
+  kernels::Epilogue epilogue;
+  kernels::ChannelAffine prologue;  ///< Without addresses.
   bool allows_tf32 = false;
   bool b_is_constant = false;
 
   /// The order in which a kernel gets its tensors.
-  enum Operand { of_a, of_b, of_bias, of_residual, of_y, of_workspace };
+  enum Operand {
+    of_a,
+    of_b,
+    of_bias,
+    of_residual,
+    of_centre,
+    of_scale,
+    of_shift,
+    of_y,
+    of_workspace
+  };
   /// The operands that stand for x, w and y of the forward convolution.
   struct Roles {
     Operand x, w, y;
@@ -40,7 +51,13 @@ struct Gemm {
   const Layout& layout(Operand operand) const {
     return operand == of_a ? a : operand == of_b ? b : y;
   }
-  bool has_epilogue() const { return bias || residual || activation; }
+  bool has_epilogue() const { return bias || residual || epilogue.activation; }
+  /// Whether the vendor's libraries know its prologue and epilogue.
+  bool has_vendor_epilogue() const;
+  /// Whether a convolution's tensors are dense with channels last, and its pads the same on both
+  /// sides.
+  bool is_regular() const;
+  bool is_basic() const { return !has_epilogue() && has_vendor_epilogue() && is_regular(); }
   /// For a forward product, the number of terms in each sum.
   std::int64_t k() const { return op == BP_OP_MATMUL ? a.shape[2] : b.count() / b.shape[0]; }
   /// The same work as a matrix product, if it is one or is a convolution with a single tap.
@@ -49,6 +66,9 @@ struct Gemm {
 
 /// Says all that there is to say of it.
 std::string to_string(const Gemm& gemm);
+
+/// The least time that the GPU's arithmetic and memory allow.
+double roofline_nanoseconds(const Gemm& gemm, const Capabilities& gpu);
 
 /// A GPU's one handle of cuBLASLt, for any thread. It lasts until the plugin stops, because
 /// destroying one waits for the whole GPU, which spoils the host's graph captures.
@@ -87,6 +107,7 @@ struct Kernel {
   std::string name;
   std::int64_t workspace_bytes = 0;
   Launch launch;
+  double nanoseconds = 0;  ///< What one of our own is expected to take.
 };
 
 /// Makes its kernel, which takes time, or finds that it cannot.
@@ -95,9 +116,12 @@ using Candidate = std::function<std::optional<Kernel>()>;
 using Candidates = std::vector<Candidate>;
 
 Candidates tiled_candidates(const Gemm& gemm, const Capabilities& gpu);
+Candidates wgmma_candidates(const Gemm& gemm, const Capabilities& gpu);
+Candidates halo_candidates(const Gemm& gemm, const Capabilities& gpu);
+Candidates float32_candidates(const Gemm& gemm, const Capabilities& gpu);
 Candidates blas_candidates(const Gemm& gemm, const Capabilities& gpu, Libraries& libraries);
 Candidates dnn_candidates(const Gemm& gemm, Libraries& libraries);
-/// Slow, but there for any product without an epilogue.
+/// Slow, but there for any basic product.
 Candidates direct_candidates(const Gemm& gemm);
 
 int blas_version();

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <limits>
 
+#include "gemm/heuristics.hpp"
 #include "gemm/timer.hpp"
 
 namespace backplane::cuda {
@@ -15,17 +16,6 @@ namespace {
 constexpr float tiled_allowance = 1.1F;
 constexpr std::size_t max_remembered = 2048;
 constexpr std::size_t max_timed_of_a_source = 24;
-
-/// Our own tiles are best where a product is so small that its time is mostly latency, and where
-/// the channels are too few for cuDNN's tiles. The limits are in multiplications for each
-/// multiprocessor; cuBLASLt takes over sooner than cuDNN, which is also slow to start.
-bool favours_tiles(const Gemm& gemm, const Capabilities& gpu) {
-  const std::int64_t load = gemm.y.count() * gemm.k() / gpu.multiprocessors;
-  // They also save a pass over the result of a short sum, if the vendor lacks its activation.
-  if (is_own(gemm.activation) && gemm.k() <= 256) return true;
-  if (gemm.as_matmul()) return load <= 2'000'000;
-  return load <= 8'000'000 || gemm.a.shape[1] < 32;
-}
 
 std::string setting(const Capabilities& gpu, std::uint32_t ordinal) {
   cudaDeviceProp properties{};
@@ -54,7 +44,7 @@ std::shared_ptr<const Kernel> KernelSelector::choose(const Gemm& gemm) {
   const auto start = std::chrono::steady_clock::now();
   std::optional<Kernel> kernel = mode_ == Mode::tuned ? by_timing(gemm, key) : std::nullopt;
   if (!kernel) kernel = by_heuristics(gemm);
-  if (!kernel && !gemm.has_epilogue()) {
+  if (!kernel && gemm.is_basic()) {
     fail(BP_FAILED, gemm.op == BP_OP_MATMUL ? "cuBLASLt" : "cuDNN", " has no kernel for ", key,
          "; its installation may be incomplete");
   }
@@ -75,19 +65,43 @@ Candidates KernelSelector::candidates(std::uint32_t source, const Gemm& gemm) {
     case tiled: return tiled_candidates(gemm, gpu_);
     case blas: return blas_candidates(gemm, gpu_, libraries_);
     case dnn: return dnn_candidates(gemm, libraries_);
+    case wgmma: return wgmma_candidates(gemm, gpu_);
+    case halo: return halo_candidates(gemm, gpu_);
+    case float32: return float32_candidates(gemm, gpu_);
     default: return direct_candidates(gemm);
   }
 }
 
 std::optional<Kernel> KernelSelector::by_heuristics(const Gemm& gemm) {
-  for (const Source source : {tiled, blas, dnn, direct}) {
-    if (mode_ == Mode::vendor_only && (source == tiled || source == direct)) continue;
-    if (source == tiled && !favours_tiles(gemm, gpu_)) continue;
+  const bool is_self_test = mode_ == Mode::vendor_only;
+  if (auto own = is_self_test ? std::nullopt : favoured_own_kernel(gemm, gpu_)) return own;
+  for (const Source source : {blas, dnn, direct}) {
+    if (is_self_test && source == direct) break;
     for (const Candidate& candidate : candidates(source, gemm)) {
-      if (std::optional<Kernel> kernel = candidate()) return kernel;
+      std::optional<Kernel> kernel = candidate();
+      if (kernel) return source == dnn && !is_self_test ? checked(gemm, *kernel) : kernel;
     }
   }
   return std::nullopt;
+}
+
+/// cuDNN's first suggestion can be hundreds of times slower than its best.
+std::optional<Kernel> KernelSelector::checked(const Gemm& gemm, const Kernel& suggested) try {
+  // Even a poor kernel is over soon on so little.
+  if (gemm.a.element == BP_F64 || roofline_nanoseconds(gemm, gpu_) < 100) return suggested;
+  const auto is_slow = [&](const Kernel& kernel) {
+    return is_far_off(
+        1000 * KernelTimer(gemm, gpu_, memory_, libraries_).rough_microseconds(kernel), gemm, gpu_);
+  };
+  if (!is_slow(suggested)) return suggested;
+  log(concat(suggested.name, " is far from the roofline, so others are timed"));
+  const std::optional<Kernel> best = by_timing(gemm, to_string(gemm));
+  // Without its epilogue a convolution has more engines.
+  if (best && gemm.has_epilogue() && is_slow(*best)) return std::nullopt;
+  return best.value_or(suggested);
+} catch (const Error& error) {
+  if (error.status() != BP_OUT_OF_MEMORY) throw;
+  return suggested;
 }
 
 std::optional<Kernel> KernelSelector::by_timing(const Gemm& gemm, const std::string& key) try {
@@ -100,16 +114,15 @@ std::optional<Kernel> KernelSelector::by_timing(const Gemm& gemm, const std::str
   TuningFile::Choice choice{direct, 0};
   float best_time = std::numeric_limits<float>::infinity();
   std::string times;
-  for (const Source source : {blas, dnn, tiled}) {
-    Candidates all = candidates(source, gemm);
-    if (source == tiled && !favours_tiles(gemm, gpu_)) {
-      // Where the vendor cannot fuse a large product, it is better off without its epilogue.
-      all.resize(std::min<std::size_t>(all.size(), best ? 2 : 0));
-    }
+  for (const Source source : {blas, dnn, wgmma, halo, float32, tiled}) {
+    // Where only our kernels take an epilogue, a product may be better off without it.
+    if (source == wgmma && !best && !favoured_own_kernel(gemm, gpu_)) break;
+    const Candidates all = candidates(source, gemm);
     for (std::uint32_t index = 0, timed = 0; index < all.size() && timed < max_timed_of_a_source;
          ++index) {
       std::optional<Kernel> kernel = all[index]();
       if (!kernel) continue;
+      if (kernel->nanoseconds > 3000 * best_time) break;
       ++timed;
       const float time = timer.microseconds(*kernel);
       times += concat(times.empty() ? "" : ", ", kernel->name, ": ", static_cast<int>(time * 1000));

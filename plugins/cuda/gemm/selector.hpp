@@ -24,17 +24,18 @@ class KernelSelector {
   KernelSelector(const bp_host_services& host, const Capabilities& gpu, Memory& memory,
                  SharedBlas& shared_blas, Mode mode, const bp_device_config& config);
 
-  /// Null if nothing can fuse the product's epilogue.
+  /// Null if the product is not basic, and is better done in several steps.
   std::shared_ptr<const Kernel> choose(const Gemm& gemm);
   /// Forgets its kernels. Plans keep theirs.
   void trim();
 
  private:
   /// The numbers are kept in tuning files.
-  enum Source : std::uint32_t { tiled, blas, dnn, direct };
+  enum Source : std::uint32_t { tiled, blas, dnn, direct, wgmma, halo, float32 };
 
   Candidates candidates(std::uint32_t source, const Gemm& gemm);
   std::optional<Kernel> by_heuristics(const Gemm& gemm);
+  std::optional<Kernel> checked(const Gemm& gemm, const Kernel& suggested);
   std::optional<Kernel> by_timing(const Gemm& gemm, const std::string& key);
   void log(const std::string& text) const { host_.log(host_.context, BP_LOG_DEBUG, text.c_str()); }
 

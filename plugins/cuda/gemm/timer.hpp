@@ -14,8 +14,13 @@ class KernelTimer {
   ~KernelTimer();
 
   float microseconds(const Kernel& kernel);
+  /// From a single launch, and so with some of the host's time.
+  float rough_microseconds(const Kernel& kernel);
 
  private:
+  template <class Work>
+  float milliseconds_of(Work work);
+
   Memory& memory_;
   OwnedStream stream_ = make_stream();
   OwnedEvent start_ = make_event(cudaEventDefault);

@@ -13,6 +13,11 @@ struct Capabilities {
   int driver_version = 0;        ///< As in 12030 for CUDA 12.3.
   int blas_version = 0;          ///< As in 130100 for cuBLAS 13.1.0.
   bool has_cooperative_launch = true;
+  /// Whether our code for it has Hopper's own instructions: wgmma, with TMA to feed it.
+  bool has_wgmma = false;
+  int megahertz = 1500;
+  int gigabytes_per_second = 1000;  ///< Of its memory.
+  int l2_bytes = 4 << 20;
 
   bool has_int8_mma() const { return architecture >= 75; }
   bool has_async_mma() const { return architecture >= 80; }

@@ -160,10 +160,12 @@ auto decoding_kernel_for(bp_element element) {
 
 }  // namespace
 
+constexpr std::int64_t max_tensor_core_head_size = 128;
+
 KeySplit::KeySplit(const Capabilities& gpu, const Shape& q, const Shape& k,
                    bool may_use_tensor_cores)
     : uses_tensor_cores(may_use_tensor_cores && gpu.has_async_mma() &&
-                        k[3] <= max_fused_head_size) {
+                        k[3] <= max_tensor_core_head_size) {
   // Up to here, a block goes through all keys in less time than a second launch takes.
   constexpr std::int64_t max_unsplit = 1 << 15, min_split = 1 << 14;
   const std::int64_t queries = q[0] * q[1] * q[2], sharing = q[1] / k[1] * q[2];

@@ -3,7 +3,14 @@
 namespace backplane::cuda::kernels {
 namespace {
 
+constexpr int probe_threads_with_wgmma = 512;
+
+/// Its attributes tell which of our compilations the driver has loaded.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+__global__ void __launch_bounds__(probe_threads_with_wgmma) probe_kernel() {}
+#else
 __global__ void probe_kernel() {}
+#endif
 
 /// For blocks that take a whole multiprocessor each, so that it holds for every kernel.
 int max_cluster_size(int shared_bytes) {
@@ -42,6 +49,13 @@ Capabilities describe_gpu(int ordinal) {
   }
   gpu.has_memory_pools = attribute(cudaDevAttrMemoryPoolsSupported) != 0;
   gpu.has_cooperative_launch = attribute(cudaDevAttrCooperativeLaunch) != 0;
+  gpu.has_wgmma = gpu.compute_capability == 90 && gpu.architecture == 90 &&
+                  code.maxThreadsPerBlock == probe_threads_with_wgmma;
+  gpu.megahertz = std::max(attribute(cudaDevAttrClockRate) / 1000, 1);
+  gpu.gigabytes_per_second = std::max(attribute(cudaDevAttrMemoryClockRate) / 1000 *
+                                          (attribute(cudaDevAttrGlobalMemoryBusWidth) / 4) / 1000,
+                                      1);
+  gpu.l2_bytes = attribute(cudaDevAttrL2CacheSize);
   check(cudaDriverGetVersion(&gpu.driver_version), "describing the driver");
   return gpu;
 }

@@ -1,6 +1,7 @@
 // One kernel interprets any chain of elementwise operators. A thread takes several elements through
 // each term, which makes the decoding cheap beside the memory traffic, and nothing is compiled at
 // run time.
+#include "kernels/images.hpp"
 #include "kernels/launch.cuh"
 
 namespace backplane::cuda::kernels {
@@ -62,7 +63,6 @@ __device__ __noinline__ T rare(int op, T a, T b) {
       case BP_OP_FLOOR: return floor(a);
       case BP_OP_CEIL: return ceil(a);
       case BP_OP_ROUND: return rint(a);
-      case BP_OP_SQRT: return sqrt(a);
       case BP_OP_EXPM1: return expm1(a);
       case BP_OP_LOG: return log(a);
       case BP_OP_LOG1P: return log1p(a);
@@ -119,6 +119,7 @@ __device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, 
   if constexpr (!is_integer<T>) {
     switch (op) {
       case BP_OP_DIV: return each([](T a, T b) { return a / b; });
+      case BP_OP_SQRT: return each([](T a, T) { return sqrt(a); });
       case BP_OP_EXP: return each([](T a, T) { return exp(a); });
       case BP_OP_TANH: return each([](T a, T) { return tanh(a); });
       case BP_OP_SIGMOID: return each([](T a, T) { return reciprocal(1 + exp(-a)); });
@@ -136,9 +137,10 @@ __device__ void apply(int op, Pack<T, N>& x, const Pack<T, N>& y, const Pack<T, 
 
 bool is_common(bp_op op) {
   constexpr bp_op common[] = {
-      BP_OP_CAST,   BP_OP_ADD,  BP_OP_SUB,  BP_OP_MUL,     BP_OP_DIV,  BP_OP_MAX,
-      BP_OP_MIN,    BP_OP_RELU, BP_OP_NEG,  BP_OP_ABS,     BP_OP_LESS, BP_OP_LESS_EQUAL,
-      BP_OP_SELECT, BP_OP_EXP,  BP_OP_TANH, BP_OP_SIGMOID, BP_OP_GELU, BP_OP_GELU_TANH};
+      BP_OP_CAST,   BP_OP_ADD,   BP_OP_SUB,  BP_OP_MUL,     BP_OP_DIV,  BP_OP_MAX,
+      BP_OP_MIN,    BP_OP_RELU,  BP_OP_NEG,  BP_OP_ABS,     BP_OP_LESS, BP_OP_LESS_EQUAL,
+      BP_OP_SELECT, BP_OP_EXP,   BP_OP_TANH, BP_OP_SIGMOID, BP_OP_GELU, BP_OP_GELU_TANH,
+      BP_OP_SQRT,   BP_OP_EQUAL, BP_OP_SIGN};
   return std::find(std::begin(common), std::end(common), op) != std::end(common);
 }
 
@@ -250,7 +252,7 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-constexpr int max_in_registers = 3;
+constexpr int max_in_registers = 5;
 
 /// Twice as fast on the usual job, which `fits_registers`: all its loads are on their way at once,
 /// and nothing goes through local memory.
@@ -267,6 +269,7 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
   for (int i = 0; i < Operands; ++i) {
     const Operand& operand = job.operands[i];
+    if (!operand.elements) break;
     const int at = place.offset(operand);
     operands[i] = operand.packed ? operand.elements.load_pack<float, together>(at)
                                  : Values::filled(operand.elements.load<float>(at));
@@ -380,6 +383,7 @@ void run(const Stream& stream, const FusedElementwise& chain, Span<const Tensor>
     if (fits_registers(job, operands.size())) {
       kernel = operands.size() == 1   ? evaluate_in_registers_kernel<1>
                : operands.size() == 2 ? evaluate_in_registers_kernel<2>
+               : operands.size() == 3 ? evaluate_in_registers_kernel<3>
                                       : evaluate_in_registers_kernel<max_in_registers>;
     }
   }
@@ -399,7 +403,7 @@ void evaluate(const Stream& stream, const FusedElementwise& chain, Span<const Te
 }
 
 void copy(const Stream& stream, const Tensor& x, const Tensor& y) {
-  evaluate(stream, identity(x.element, Source::operand), {x}, y);
+  if (!copy_floats(stream, x, y)) evaluate(stream, identity(x.element, Source::operand), {x}, y);
 }
 
 void fill(const Stream& stream, Number value, const Tensor& y) {

@@ -99,7 +99,7 @@ struct Folding {
   int count;
   Divisor packs, columns, rows;     ///< Of y.
   Divisor channels, block_columns;  ///< Of x.
-  int block_rows, down, across, top, left, height, width;
+  int block_rows, down, across, top, left, height, width, images;
   int strides[4];
 };
 
@@ -121,7 +121,7 @@ __global__ void fold_kernel(Folding job, Elements x, Elements y) {
       const int column = left + job.block_columns.peel(within);
       const int row = top + within;
       const bool inside = within < job.block_rows && row >= 0 && row < job.height && column >= 0 &&
-                          column < job.width;
+                          column < job.width && image < job.images;
       const int at = image * job.strides[0] + channel * job.strides[1] + row * job.strides[2] +
                      column * job.strides[3];
       const auto value = static_cast<float>(items[inside ? at : 0]);
@@ -192,6 +192,7 @@ void fold_blocks(const Stream& stream, const Tensor& x, const Window& block, con
               narrow(block.pads_before[1]),
               narrow(x.shape[2]),
               narrow(x.shape[3]),
+              narrow(x.shape[0]),
               {}};
   std::transform(x.strides.begin(), x.strides.end(), job.strides, narrow);
   launch(stream, thread_each(job.count), fold_kernel, job, x, y);

@@ -28,10 +28,11 @@ struct Window {
 
 using kit::Number;
 
-/// Kernels take a plain `relu` or `gelu_tanh`. Only our own also take any `sigmoid` or `clamp`.
 using kit::Activation;
-inline bool is_own(const Activation& activation) {
-  return activation.kind == Activation::sigmoid || activation.kind == Activation::clamp;
+/// The vendor's kernels take a plain `relu` or `gelu_tanh`. Ours take these as well.
+inline bool is_own(const Activation& f) {
+  return f.kind == Activation::sigmoid || f.kind == Activation::clamp ||
+         (f.is_plain() && (f.kind == Activation::gelu || f.kind == Activation::tanh));
 }
 
 namespace kernels {
@@ -93,15 +94,6 @@ inline std::int64_t peak_blocks(std::int64_t count) { return divide_up(count, 40
 /// Writes the largest magnitude, or NaN, in each block of each tensor. They are dense and aligned.
 void peaks(const Stream& stream, Span<const Tensor> tensors, const Tensor& y);
 
-// The next five work along the last axis.
-
-void cumulative_sum(const Stream& stream, const Tensor& x, const Tensor& y);
-
-std::int64_t top_k_workspace_bytes(const Shape& x, std::int64_t count);
-/// Writes the positions alone.
-void top_k(const Stream& stream, const Tensor& x, bool largest, const Tensor& positions,
-           void* workspace);
-
 struct Softmax {
   /// When a row that would be NaN is zeros: never, if it has nothing but -infinity, or always.
   enum class Zeros { never, if_all_hidden, if_nan };
@@ -113,13 +105,6 @@ struct Softmax {
   int first_query = 0;  ///< Where a causal chunk starts among all the queries.
   double scale = 1;
 };
-/// Of select(visible, x scale, 0) + mask. Those two are optional, and have the shape of x.
-void softmax(const Stream& stream, const Softmax& options, const Tensor& x, const Tensor& mask,
-             const Tensor& visible, const Tensor& y);
-
-/// The scale and bias are optional, dense and aligned, and have the working element type.
-void normalize(const Stream& stream, bool centred, double epsilon, const Tensor& x,
-               const Tensor& scale, const Tensor& bias, const Tensor& y);
 
 /// For MAX_POOL, MAX_POOL_INDEX and AVG_POOL.
 void pool(const Stream& stream, bp_op op, const Window& window, bool count_pads, const Tensor& x,
@@ -134,49 +119,11 @@ void direct_matmul(const Stream& stream, const Tensor& a, const Tensor& b, const
 void direct_conv(const Stream& stream, bp_op op, const Window& window, std::int64_t groups,
                  const Tensor& x, const Tensor& w, const Tensor& y);
 
-/// The terms of a sum that tiled_conv takes at a time.
-inline constexpr int tile_k = 64;
-/// How tiled_conv shares out its work.
-struct Tiling {
-  int rows, columns;
-  int groups;      ///< Of warps in a block, each with a part of the sum.
-  int splits = 1;  ///< Blocks in a cluster, likewise.
-};
-/// Those that can run such a product, the most promising first.
-std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int64_t columns,
-                            std::int64_t k);
-struct TiledConv {
-  Tiling tiling;
-  Window window;
-  Activation activation;
-  bool constant_weights;  ///< They can then be fetched before the previous kernel ends.
-};
-/// A two-dimensional convolution in 16 bits, built for the least latency on small problems. All
-/// tensors are aligned, with channels last in multiples of eight, and only the images of x and y
-/// and the filters of w may lie apart. The bias is optional, and so is the residual, which lies
-/// like y.
-void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x, const Tensor& w,
-                const Tensor& bias, const Tensor& residual, const Tensor& y);
-
-inline constexpr int depthwise_channels = 4;
-/// A two-dimensional convolution with one filter for each channel. All tensors are dense and
-/// aligned. x, y and the optional residual have one float type of 16 or 32 bits, and channels last
-/// in multiples of `depthwise_channels`. w and the optional bias are float32, with filters last.
-void depthwise_conv(const Stream& stream, const Window& window, const Activation& activation,
-                    const Tensor& x, const Tensor& w, const Tensor& bias, const Tensor& residual,
-                    const Tensor& y);
-
 /// As the attention operators have them. The last three are optional, and the masks have the
 /// scores' shape. With lengths, a causal query is one of the last keys, and else one of the first.
 struct AttentionTensors {
   Tensor q, k, v, mask, visible, lengths;
 };
-
-inline constexpr std::int64_t max_fused_head_size = 128;
-/// Attention that never stores its scores. q, k, v and y have one 16-bit type, aligned rows, and
-/// one head size, a multiple of eight. The rest is as for `softmax`, over all the queries.
-void fused_attention(const Stream& stream, const Softmax& options, const AttentionTensors& x,
-                     const Tensor& y);
 
 /// The operands of RECURRENT, all dense, with floats of 16 or 32 bits. r and the bias are float32,
 /// and the lengths are optional.

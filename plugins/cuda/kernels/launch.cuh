@@ -21,13 +21,6 @@ inline Grid thread_each(std::int64_t count) {
   return {static_cast<unsigned>(divide_up(count, block_threads))};
 }
 
-/// The least power of two that is no less than the value.
-inline std::int64_t power_of_two(std::int64_t value) {
-  std::int64_t power = 1;
-  while (power < value) power *= 2;
-  return power;
-}
-
 /// Two neighbouring extents, as a kernel takes them.
 inline int2 pair(const Shape& values, std::size_t first = 0) {
   return {static_cast<int>(values[first]), static_cast<int>(values[first + 1])};

@@ -11,6 +11,30 @@ bool has_aligned_rows(const Layout& layout) {
   return true;
 }
 
+std::optional<std::int64_t> pixel_pitch(const Layout& images) {
+  const std::int64_t channels = images.shape[1], pixels = images.count() / channels;
+  if (pixels == 1) return round_up(channels, vector_bytes);
+  const std::optional<kit::View> rows =
+      kit::View{images}.transposed(channels_last(images.rank())).reshaped({pixels, channels});
+  return rows ? std::optional(rows->strides[0]) : std::nullopt;
+}
+
+bool has_aligned_pixels(Layout images) {
+  for (std::size_t axis = 0; axis < images.rank(); ++axis) {
+    if (images.shape[axis] > 1 && images.strides[axis] <= 0) return false;
+  }
+  images.transpose(channels_last(images.rank()));
+  return has_aligned_rows(images);
+}
+
+bool has_adjacent_rows(const Layout& layout) {
+  const std::size_t last = layout.rank() - 1;
+  for (std::size_t axis = 0; axis < last && !layout.is_contiguous_along(last); ++axis) {
+    if (layout.strides[axis] == 1 && layout.shape[axis] >= 8) return true;
+  }
+  return false;
+}
+
 std::vector<Axis> merge_axes(const Shape& shape, Span<const Shape> strides) {
   const Order order = Layout{BP_F32, shape, strides[0]}.order();
   std::vector<Axis> axes;

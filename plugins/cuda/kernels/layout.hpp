@@ -32,6 +32,20 @@ inline std::int64_t span_bytes(const Layout& layout) {
 /// Whether the last axis is contiguous, and every row starts on a whole vector.
 bool has_aligned_rows(const Layout& layout);
 
+/// The distance between the pixels of images [N, C, ...], if it is the same everywhere.
+std::optional<std::int64_t> pixel_pitch(const Layout& images);
+/// Whether the images have their channels last, and every pixel starts on a whole vector.
+bool has_aligned_pixels(Layout images);
+/// Whether the last axis is strided while another is contiguous, so that neighbouring threads had
+/// better take neighbouring rows.
+bool has_adjacent_rows(const Layout& layout);
+
+inline std::int64_t power_of_two(std::int64_t at_least) {
+  std::int64_t power = 1;
+  while (power < at_least) power *= 2;
+  return power;
+}
+
 /// A layout at a device address.
 struct Tensor : Layout {
   std::byte* data = nullptr;

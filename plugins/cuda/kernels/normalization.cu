@@ -1,5 +1,7 @@
-// Softmax and the norms.
-#include "kernels/launch.cuh"
+// Softmax and the norms. Most rows are held by a RowTeam. Masks and float64 have plainer kernels,
+// and the short rows of a transformer's norms have a quicker one.
+#include "kernels/activation.cuh"
+#include "kernels/row_teams.cuh"
 
 namespace backplane::cuda::kernels {
 namespace {
@@ -95,9 +97,73 @@ struct Norm {
   bool centred;
 };
 
-template <class T>
+/// A summary holds the highest value, the sum of the powers of the others, and how often the
+/// highest occurs. Adding the ones of those to the sum would round a logarithm's small rest away.
+template <Accuracy accuracy>
 __global__ void __launch_bounds__(1024)
-    normalize_kernel(const __grid_constant__ Rows rows, Norm<T> norm) {
+    softmax_rows_kernel(const __grid_constant__ RowJob job, bool logarithm) {
+  RowTeam team(job);
+  grid_dependency_sync();
+  team.load(-INFINITY);
+  const auto highest = [](float a, float b) { return larger(a, b); };
+  const auto power_of = [](float x) {
+    return accuracy == Accuracy::half ? fast_exp2(x * log2_e) : expf(x);
+  };
+  float top = -INFINITY, rest = 0, maxima = 0;
+  if (job.pass == RowPass::finish) {
+    team.each_summary([&](const Summary& part) { top = larger(top, part.centre); });
+    top = team.across(top, highest);
+    team.each_summary([&](const Summary& part) {
+      const bool is_top = part.centre == top;
+      maxima += is_top ? part.count : 0;
+      rest += is_top ? part.spread : (part.spread + part.count) * expf(part.centre - top);
+    });
+    logarithm ? team.each([&](float& x) { x -= top; })
+              : team.each([&](float& x) { x = power_of(x - top); });
+  } else {
+    team.each([&](float& x) { top = larger(top, x); });
+    top = team.across(top, highest);
+    // A part may have nothing but -infinity, and its row still be fine.
+    const float shift = job.pass == RowPass::summarize && top == -INFINITY ? 0 : top;
+    if (logarithm) {
+      team.each([&](float& x) {
+        x -= shift;
+        const float power = power_of(x);
+        maxima += x == 0 ? 1 : 0;
+        rest += x == 0 ? 0 : power;
+      });
+    } else {
+      team.each([&](float& x) { rest += x = power_of(x - shift); });
+    }
+  }
+  rest = team.sum(rest);
+  if (logarithm) maxima = team.sum(maxima);
+  if (job.pass == RowPass::summarize) return team.summarize({top, rest, maxima});
+  const float factor = logarithm ? 1 : 1 / rest, term = logarithm ? log1pf(rest + (maxima - 1)) : 0;
+  team.each([&](float& x) { x = x * factor - term; });
+  team.store();
+}
+
+__global__ void __launch_bounds__(1024)
+    norm_rows_kernel(const __grid_constant__ RowJob job, Norm<float> norm) {
+  RowTeam team(job);
+  grid_dependency_sync();
+  team.load(0);
+  const Summary moments = job.pass == RowPass::finish
+                              ? merge_moments([&](auto visitor) { team.each_summary(visitor); },
+                                              [&](float value) { return team.sum(value); })
+                              : team.moments(norm.centred);
+  if (job.pass == RowPass::summarize) return team.summarize(moments);
+  const float factor = rsqrtf(moments.spread / moments.count + norm.epsilon);
+  team.each([&](float& x) { x = (x - moments.centre) * factor; });
+  team.combine_with(norm.scale, [](float a, float b) { return a * b; });
+  team.combine_with(norm.bias, [](float a, float b) { return a + b; });
+  team.store();
+}
+
+__global__ void __launch_bounds__(1024)
+    normalize_doubles_kernel(const __grid_constant__ Rows rows, Norm<double> norm) {
+  using T = double;
   grid_dependency_sync();
   if (Rows::index() >= rows.starts.count) return;
   const auto at = rows.starts(Rows::index());
@@ -118,7 +184,6 @@ __global__ void __launch_bounds__(1024)
   });
 }
 
-constexpr int pack_size = 8;
 constexpr int threads_in_registers = 4 * warp_threads;
 
 /// The sum over a row of a block whose rows are `Lanes` wide, which is at most a warp.
@@ -214,10 +279,25 @@ auto in_registers(int lanes, std::int64_t packs) {
                       : normalize_in_registers_kernel<Stored, warp_threads, max_packs>;
 }
 
+void normalize_short_rows(const Stream& stream, const Norm<float>& norm, const Tensor& x,
+                          const Tensor& y) {
+  const Rows rows(x, y);
+  const int lanes = rows.length <= 128 ? 8 : rows.length <= 256 ? 16 : warp_threads;
+  const std::int64_t packs = divide_up(rows.length, lanes * pack_size);
+  const auto kernel = x.element == BP_F32   ? in_registers<float>(lanes, packs)
+                      : x.element == BP_F16 ? in_registers<__half>(lanes, packs)
+                                            : in_registers<__nv_bfloat16>(lanes, packs);
+  const int rows_per_block = threads_in_registers / lanes;
+  Grid grid{dim3(divide_up(rows.starts.count, rows_per_block)), dim3(lanes, rows_per_block)};
+  const unsigned resident = stream.gpu.multiprocessors * (packs <= 2 ? 5 : 4);
+  grid.blocks.x = divide_up(grid.blocks.x, divide_up(grid.blocks.x, resident));
+  launch(stream, grid, kernel, rows, norm);
+}
+
 }  // namespace
 
-void softmax(const Stream& stream, const Softmax& options, const Tensor& x, const Tensor& mask,
-             const Tensor& visible, const Tensor& y) {
+void masked_softmax(const Stream& stream, const Softmax& options, const Tensor& x,
+                    const Tensor& mask, const Tensor& visible, const Tensor& y) {
   const Shape &added_strides = (mask ? mask : x).strides,
               &visible_strides = (visible ? visible : x).strides;
   const RowsOf<4> rows(x, y, added_strides, visible_strides);
@@ -229,30 +309,41 @@ void softmax(const Stream& stream, const Softmax& options, const Tensor& x, cons
   });
 }
 
-void normalize(const Stream& stream, bool centred, double epsilon, const Tensor& x,
-               const Tensor& scale, const Tensor& bias, const Tensor& y) {
-  const Rows rows(x, y);
-  with_float_type(x.element, [&](auto zero) {
-    using T = decltype(zero);
-    const Norm<T> norm{reinterpret_cast<const T*>(scale.data),
-                       reinterpret_cast<const T*>(bias.data), static_cast<T>(epsilon), centred};
-    if constexpr (std::is_same_v<T, float>) {
-      const int lanes = rows.length <= 128 ? 8 : rows.length <= 256 ? 16 : warp_threads;
-      const std::int64_t packs = divide_up(rows.length, lanes * pack_size);
-      if (packs <= max_packs && rows.length % pack_size == 0 && x.is_aligned() &&
-          has_aligned_rows(x) && y.is_aligned() && has_aligned_rows(y)) {
-        const auto kernel = x.element == BP_F32   ? in_registers<float>(lanes, packs)
-                            : x.element == BP_F16 ? in_registers<__half>(lanes, packs)
-                                                  : in_registers<__nv_bfloat16>(lanes, packs);
-        const int rows_per_block = threads_in_registers / lanes;
-        Grid grid{dim3(divide_up(rows.starts.count, rows_per_block)), dim3(lanes, rows_per_block)};
-        const unsigned resident = stream.gpu.multiprocessors * (packs <= 2 ? 5 : 4);
-        grid.blocks.x = divide_up(grid.blocks.x, divide_up(grid.blocks.x, resident));
-        return launch(stream, grid, kernel, rows, norm);
-      }
+std::int64_t normalize_workspace_bytes(const Capabilities& gpu, const Layout& x) {
+  const RowTeams teams(gpu, x);
+  return teams.parts == 1 || x.element == BP_F64 ? 0 : teams.statistics_bytes();
+}
+
+void normalize(const Stream& stream, const Normalization& how, const Tensor& x, const Tensor& scale,
+               const Tensor& bias, const Tensor& y, void* workspace) {
+  const bool is_softmax = how.kind <= Normalization::log_softmax,
+             centred = how.kind == Normalization::layer_norm;
+  if (x.element == BP_F64) {
+    if (is_softmax)
+      return masked_softmax(stream, {how.kind == Normalization::log_softmax}, x, {}, {}, y);
+    const Rows rows(x, y);
+    return launch(stream, rows.grid(), normalize_doubles_kernel, rows,
+                  Norm<double>{reinterpret_cast<const double*>(scale.data),
+                               reinterpret_cast<const double*>(bias.data), how.epsilon, centred});
+  }
+  const Norm<float> norm{reinterpret_cast<const float*>(scale.data),
+                         reinterpret_cast<const float*>(bias.data), static_cast<float>(how.epsilon),
+                         centred};
+  RowJob job(stream.gpu, x, y, workspace);
+  if (!is_softmax && job.is_packed && job.length <= max_packs * warp_threads * pack_size)
+    return normalize_short_rows(stream, norm, x, y);
+  for (const RowPass pass : {RowPass::summarize, RowPass::finish}) {
+    job.pass = job.parts == 1 ? RowPass::both : pass;
+    if (is_softmax) {
+      launch(stream, job.grid(),
+             x.element == BP_F16 ? softmax_rows_kernel<Accuracy::half>
+                                 : softmax_rows_kernel<Accuracy::float32>,
+             job, how.kind == Normalization::log_softmax);
+    } else {
+      launch(stream, job.grid(), norm_rows_kernel, job, norm);
     }
-    launch(stream, rows.grid(), normalize_kernel<T>, rows, norm);
-  });
+    if (job.parts == 1) return;
+  }
 }
 
 }  // namespace backplane::cuda::kernels

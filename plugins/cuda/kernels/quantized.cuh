@@ -106,7 +106,7 @@ class PackWriter {
     }
     if (!out_.is_scaled) return store(out_.y.as<int>() + at, sums);
     if (out_.residual) add_residual(at, values);
-    activate_exactly(out_.activation, values);
+    activate<float>(out_.activation, values);
     if (!is_byte(out_.y)) {
       return out_.y.visit<float>(
           [&](auto* y) { store(y + at, convert<std::decay_t<decltype(*y)>>(values)); });

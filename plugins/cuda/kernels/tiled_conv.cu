@@ -2,7 +2,7 @@
 // and its time is that of a few trips to memory. So the tiles are small, a cluster of blocks shares
 // each long sum, and the weights are on their way before the previous layer has ended.
 
-#include "kernels/activation.cuh"
+#include "kernels/epilogue.cuh"
 #include "kernels/tensor_cores.cuh"
 
 namespace backplane::cuda::kernels {
@@ -29,8 +29,9 @@ struct Job {
   int tiles_per_group, group_bytes;
   Divisor y_width, y_height, channels, window_width;
   int2 x_size, strides, pads, dilations;  ///< x is the vertical.
-  int image_pitch, w_pitch, y_pitch;
-  Activation activation;
+  int2 x_pitches;
+  int image_pitch, w_pitch, y_pitch, residual_pitch;
+  Epilogue epilogue;
   bool constant_weights;
   bool rereads;  ///< With few channels, one tile holds each pixel many times, and the weights are
                  ///< few.
@@ -65,7 +66,7 @@ class Loader {
       const bool valid = within && static_cast<unsigned>(row) < job_.x_size.x &&
                          static_cast<unsigned>(column) < job_.x_size.y;
       copy_async(stage + swizzled(line_ + 16 * i, pack_), job_.x,
-                 images_[i] + (row * job_.x_size.y + column) * job_.channels.value + channel, valid,
+                 images_[i] + row * job_.x_pitches.x + column * job_.x_pitches.y + channel, valid,
                  job_.rereads);
     }
   }
@@ -230,14 +231,16 @@ __global__ void __launch_bounds__(group_threads* Groups, 2)
       const int pack = thread + i * threads;
       const int row = first_row + (blockIdx.z * share + pack) / packs_per_row;
       if (pack < share && row < job.rows && column < job.columns) {
-        visitor(i, pack, row * job.y_pitch + column);
+        visitor(i, pack, row);
       }
     }
   };
   uint4 bias{}, residuals[max_packs] = {};
   if (job.bias != nullptr && column < job.columns) bias = read_whole<uint4>(job.bias + column);
   if (job.residual != nullptr) {
-    each_own_pack([&](int i, int, int at) { residuals[i] = read_whole<uint4>(job.residual + at); });
+    each_own_pack([&](int i, int, int row) {
+      residuals[i] = read_whole<uint4>(job.residual + row * job.residual_pitch + column);
+    });
   }
 
   Quarter<Half, Rows, Columns> quarter;
@@ -269,15 +272,15 @@ __global__ void __launch_bounds__(group_threads* Groups, 2)
     Splits::arrive();
     Splits::wait();
   }
-  each_own_pack([&](int i, int pack, int at) {
+  each_own_pack([&](int i, int pack, int row) {
     Values values =
         splits > 1 ? sum_of(inbox + pack, splits, share * sizeof(Values)) : block_sum(pack);
     const auto biases = convert<float>(read_whole<Pack<Half, pack_size>>(&bias));
     const auto rest = convert<float>(read_whole<Pack<Half, pack_size>>(&residuals[i]));
 #pragma unroll
-    for (int j = 0; j < pack_size; ++j) values[j] = values[j] + biases[j] + rest[j];
-    activate<Half>(job.activation, values);
-    write_whole(job.y + at, convert<Half>(values));
+    for (int j = 0; j < pack_size; ++j) values[j] += biases[j];
+    apply<Accuracy::half>(job.epilogue, values, rest);
+    write_whole(job.y + row * job.y_pitch + column, convert<Half>(values));
   });
 #endif
 }
@@ -290,10 +293,12 @@ auto kernel_with(int groups) {
 
 }  // namespace
 
-void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x, const Tensor& w,
-                const Tensor& bias, const Tensor& residual, const Tensor& y) {
-  const Tiling tiling = options.tiling;
-  const Window& window = options.window;
+void tiled_conv(const Stream& stream, const Tiling& tiling, const Convolution& conv) {
+  const Tensor &x = conv.x, &w = conv.w, &y = conv.y;
+  const Window& window = conv.window;
+  const auto pitch = [](const Tensor& images) {
+    return images ? static_cast<int>(pixel_pitch(images).value()) : 0;
+  };
   const auto rows = static_cast<int>(y.count() / y.shape[1]);
   const auto columns = static_cast<int>(y.shape[1]);
   const auto k = static_cast<int>(w.count() / columns);
@@ -315,8 +320,8 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
     const auto halves = [](const Tensor& tensor) { return reinterpret_cast<Half*>(tensor.data); };
     const Job<Half> job{halves(x),
                         halves(w),
-                        halves(bias),
-                        halves(residual),
+                        halves(conv.bias),
+                        halves(conv.residual),
                         halves(y),
                         rows,
                         columns,
@@ -331,11 +336,13 @@ void tiled_conv(const Stream& stream, const TiledConv& options, const Tensor& x,
                         pair(window.strides),
                         pair(window.pads_before),
                         pair(window.dilations),
+                        pair(x.strides, 2),
                         static_cast<int>(x.strides[0]),
                         static_cast<int>(w.strides[0]),
-                        static_cast<int>(y.strides[0] / (y.shape[2] * y.shape[3])),
-                        options.activation,
-                        options.constant_weights,
+                        pitch(y),
+                        pitch(conv.residual),
+                        conv.epilogue,
+                        conv.constant_weights,
                         x.shape[1] <= 32};
     const auto kernel = tiling.rows == 64      ? kernel_with<Half, 64, 64, 2>(tiling.groups)
                         : tiling.columns == 64 ? kernel_with<Half, 32, 64, 2>(tiling.groups)

@@ -256,7 +256,7 @@ bool packs_channels(Span<const Tensor> tensors) {
   });
 }
 
-struct Convolution {
+struct DirectConv {
   Taps taps;
   Volume x, w, y;
   Numbering results, outputs;
@@ -264,7 +264,7 @@ struct Convolution {
 };
 
 template <class T>
-__global__ void conv_kernel(const __grid_constant__ Convolution job) {
+__global__ void conv_kernel(const __grid_constant__ DirectConv job) {
   grid_dependency_sync();
   if (thread_index() >= job.results.count) return;
   const Point y = job.results(thread_index());
@@ -282,7 +282,7 @@ __global__ void conv_kernel(const __grid_constant__ Convolution job) {
 }
 
 template <class T>
-__global__ void conv_input_gradient_kernel(const __grid_constant__ Convolution job) {
+__global__ void conv_input_gradient_kernel(const __grid_constant__ DirectConv job) {
   grid_dependency_sync();
   if (thread_index() >= job.results.count) return;
   const Point x = job.results(thread_index());
@@ -301,7 +301,7 @@ __global__ void conv_input_gradient_kernel(const __grid_constant__ Convolution j
 
 /// A block takes a weight.
 template <class T>
-__global__ void conv_weight_gradient_kernel(const __grid_constant__ Convolution job) {
+__global__ void conv_weight_gradient_kernel(const __grid_constant__ DirectConv job) {
   grid_dependency_sync();
   const Point w = job.results(static_cast<int>(blockIdx.x));
   const int channel = w.image / job.filters_per_group * job.w.shape[1] + w.channel;
@@ -365,7 +365,7 @@ void direct_conv(const Stream& stream, bp_op op, const Window& window, std::int6
   Volume one_filter(y);
   one_filter.shape[1] = 1;
   const Volume result(op == BP_OP_CONV ? y : op == BP_OP_CONV_INPUT_GRAD ? x : w);
-  const Convolution job{window, x, w, y, result, one_filter, static_cast<int>(w.shape[0] / groups)};
+  const DirectConv job{window, x, w, y, result, one_filter, static_cast<int>(w.shape[0] / groups)};
   with_float_type(x.element, [&](auto zero) {
     using T = decltype(zero);
     if (op == BP_OP_CONV_WEIGHT_GRAD) {

@@ -1,4 +1,7 @@
+#include "kernels/attention.hpp"
+
 #include "kernels/decoder.hpp"
+#include "kernels/rows.hpp"
 #include "lower/chunks.hpp"
 #include "lower/gemm.hpp"
 
@@ -36,14 +39,34 @@ View allocate_by_token(Lowering& lowering, bp_element element, const Shape& shap
 
 View fused_attention(Lowering& lowering, const kernels::Softmax& options,
                      const AttentionOperands& x, bp_element element) {
-  const auto heads = [&](const View& view) { return in_aligned_rows(lowering, view, element); };
-  const View y = allocate_by_token(lowering, element, x.q.shape);
-  lowering.emit(
-      "attention", {heads(x.q), heads(x.k), heads(x.v), x.mask, x.visible, x.lengths}, {y},
-      [options](const LaunchContext& context, Tensors t) {
-        kernels::fused_attention(context, options, {t[0], t[1], t[2], t[3], t[4], t[5]}, t[6]);
-      });
-  return y;
+  const std::int64_t size = x.q.shape[3], padded = round_up(size, 8);
+  const auto allocate = [&](Shape shape) {
+    shape[3] = padded;
+    return allocate_by_token(lowering, element, shape);
+  };
+  const auto heads = [&](const View& view) {
+    if (size == padded) return in_aligned_rows(lowering, view, element);
+    const View whole = allocate(view.shape);
+    lowering.fill({}, whole);
+    lowering.copy(view, whole.narrowed(3, 0, size));
+    return whole;
+  };
+  // A lane reads neighbouring keys of a mask.
+  View mask = x.mask;
+  if (mask && mask.strides[3] > 1) {
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      if (!mask.varies_along(axis)) mask = mask.narrowed(axis, 0, 1);
+    }
+    mask = lowering.arranged(mask, mask.element).broadcast(x.mask.shape);
+  }
+  const View y = allocate(x.q.shape);
+  lowering.emit("attention", {heads(x.q), heads(x.k), heads(x.v), mask, x.visible, x.lengths}, {y},
+                [options, allows_tf32 = lowering.graph().precision() != BP_PRECISION_F32](
+                    const LaunchContext& context, Tensors t) {
+                  kernels::fused_attention(context, options, {t[0], t[1], t[2], t[3], t[4], t[5]},
+                                           allows_tf32, t[6]);
+                });
+  return y.narrowed(3, 0, size);
 }
 
 View decoding_attention(Lowering& lowering, const kernels::Softmax& options,
@@ -73,7 +96,7 @@ View unfused_attention(Lowering& lowering, const kernels::Softmax& options,
   const View weights = lowering.allocate(element, shape);
   lowering.emit("softmax", {scores, x.mask, x.visible}, {weights},
                 [options](const LaunchContext& context, Tensors t) {
-                  kernels::softmax(context, options, t[0], t[1], t[2], t[3]);
+                  kernels::masked_softmax(context, options, t[0], t[1], t[2], t[3]);
                 });
   shape[3] = x.v.shape[3];
   const View y = lowering.allocate(element, shape);
@@ -119,9 +142,11 @@ void lower_attention(Lowering& lowering, NodeView node) {
   const kernels::Softmax options = softmax_of(node);
 
   const std::int64_t head_size = x.q.shape[3];
-  const bool fuses = is_half(element) && lowering.target.gpu.has_async_mma() &&
-                     head_size == shape[3] && head_size % 8 == 0 &&
-                     head_size <= kernels::max_fused_head_size;
+  // A narrow cache would have to be widened whole.
+  const bool fuses =
+      head_size == shape[3] && (is_half(element) || !is_half(x.k.element)) &&
+      kernels::has_fused_attention(lowering.target.gpu, element, round_up(head_size, 8)) &&
+      std::max(x.q.count(), x.k.count()) / head_size * round_up(head_size, 8) <= max_elements;
   const std::uint32_t y = node.outputs()[0];
   // A tile of the fused kernel has 16 queries, and nothing splits its keys.
   constexpr std::int64_t max_decoded = 4;

@@ -53,19 +53,23 @@ bool chain_fits_f16(const Lowering& lowering, const kit::Chain& chain) {
 }
 
 /// A result lies as its readers want it, or else as its operands do.
-Order order_for(const Lowering& lowering, const kit::Chain& chain) {
+Order order_of_result(const Lowering& lowering, const kit::Chain& chain) {
   const std::uint32_t tensor = chain.values.back().tensor;
   const std::size_t rank = chain.shape.size();
   if (lowering.is_output(tensor)) return row_major(rank);
   if (lowering.reaches(tensor).convolution) return channels_last(rank);
+  const Order natural = lowering.order_of(chain);
   bool is_only_reshaped = true;
   for (const std::uint32_t reader : lowering.readers(tensor)) {
     const NodeView node = lowering.graph().node(reader);
     const View& pooled = lowering.known(node.inputs()[0]);
     if (node.op() == BP_OP_MAX_POOL_GRAD && pooled) return pooled.order();
-    is_only_reshaped = is_only_reshaped && node.op() == BP_OP_RESHAPE;
+    is_only_reshaped =
+        is_only_reshaped && node.op() == BP_OP_RESHAPE && !feeds_group_norm(lowering, node) &&
+        (lowering.reaches(tensor).output ||
+         !View{Layout::dense(BP_F32, chain.shape, natural)}.reshaped(node.output_type().shape));
   }
-  return is_only_reshaped ? row_major(rank) : lowering.order_of(chain);
+  return is_only_reshaped ? row_major(rank) : natural;
 }
 
 }  // namespace
@@ -79,6 +83,7 @@ void emit_elementwise(Lowering& lowering, const FusedElementwise& code, Views op
 }
 
 void Lowering::lower_chain(const kit::Chain& chain) {
+  if (lower_sum_of_squares(*this, chain)) return;
   FusedElementwise code{chain.element, {}, {}};
   std::vector<View> operands;
   std::vector<Source> sources;
@@ -110,15 +115,20 @@ void Lowering::lower_chain(const kit::Chain& chain) {
   for (View& view : operands) view.shape = shape;
 
   const bp_element element = stored(tensor, chain_fits_f16(*this, chain));
-  // A cast to float32 that is stored as narrow as it came has nothing to do.
+  // A cast to float32 has nothing to do if it is stored as narrow as it came, or is only resampled.
+  const auto gathers = [&](std::uint32_t reader) {
+    return graph().node(reader).op() == BP_OP_GATHER;
+  };
   if (chain.values.size() == 2 && chain.values[1].op == BP_OP_CAST && operands.size() == 1 &&
-      graph().type(tensor).element == BP_F32 && is_half(element) &&
-      operands[0].element == element) {
+      graph().type(tensor).element == BP_F32 && is_half(operands[0].element) &&
+      (operands[0].element == element ||
+       (!is_output(tensor) && std::ranges::all_of(readers(tensor), gathers)))) {
     return define(tensor, known(chain.values[0].tensor));
   }
-  const Order order = order_for(*this, chain);
-  const View y = shape == chain.shape ? allocate_strided(tensor, element, order)
-                                      : allocate(element, shape, order);
+  const Order order = order_of_result(*this, chain);
+  if (lower_affine(*this, chain, element, order)) return;
+  const View y =
+      shape == chain.shape ? place(tensor, element, order) : allocate(element, shape, order);
   emit_elementwise(*this, code, operands, y);
   define(tensor, y.broadcast(chain.shape));
 }

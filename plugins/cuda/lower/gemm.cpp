@@ -42,12 +42,12 @@ bool emit_fused(Lowering& lowering, Gemm gemm, const View& a, const View& b,
                 const Epilogue& epilogue, const View& y) {
   if (needs_widening(lowering, a)) return false;
   gemm.bias = static_cast<bool>(epilogue.bias);
-  gemm.residual = static_cast<bool>(epilogue.residual);
-  gemm.activation = epilogue.activation;
+  gemm.residual = residual_of(epilogue, y);
+  gemm.epilogue.activation = epilogue.activation;
   const auto kernel = lowering.target.choose(gemm);
   if (!kernel) return false;
-  emit_kernel(lowering, kernel, {a, b, bias_of(lowering, epilogue, y), residual_of(epilogue, y)},
-              y);
+  emit_kernel(lowering, kernel,
+              {a, b, bias_of(lowering, epilogue, y), residual_of(epilogue, y), {}, {}, {}}, y);
   return true;
 }
 
@@ -75,43 +75,6 @@ void emit_epilogue(Lowering& lowering, const View& sums, const View& bias, const
 
 }  // namespace
 
-Epilogue find_epilogue(const Lowering& lowering, NodeView node, const Layout& y, const View& bias,
-                       bool is_padded) {
-  Epilogue epilogue = Epilogue::after(node, bias);
-  if (!is_float(y.element)) return epilogue;
-  // A mask can look like a bias, but would not survive float16.
-  const auto takes_bias = [&](const View& v) {
-    return v.element == y.element || lowering.fits_f16(v);
-  };
-  const auto takes_residual = [&](const View& v) { return !is_padded && is_aligned(v); };
-  epilogue = kit::with_addends(lowering, epilogue, y, node.op() == BP_OP_CONV ? 1 : y.rank() - 1,
-                               takes_bias, takes_residual);
-  // The fused GELU is the tanh form, with a fast tanh. It is within 0.0005 of either form, which is
-  // no more than a precision of 16 bits gives away on a value near 1.
-  const bool is_narrowed = is_half(y.element) && node.output_type().element == BP_F32;
-  epilogue = kit::with_activation(lowering, epilogue, [&](const Activation& f) {
-    const bool is_gelu = f.kind == Activation::gelu || f.kind == Activation::gelu_tanh;
-    return f.is_plain() && (f.kind == Activation::relu || (is_gelu && is_narrowed));
-  });
-  if (epilogue.activation.kind == Activation::gelu)
-    epilogue.activation.kind = Activation::gelu_tanh;
-  return epilogue;
-}
-
-std::optional<Epilogue> with_own_activation(const Lowering& lowering, const Epilogue& epilogue,
-                                            bp_element element) {
-  const Epilogue longer = kit::with_activation(lowering, epilogue, [](const Activation& f) {
-    const bool is_bounded =
-        f.kind != Activation::clamp || (fits_f16({f.low}) && fits_f16({f.high}));
-    return is_own(f) && is_bounded && fits_f16({f.slope}) && fits_f16({f.shift});
-  });
-  // Only a whole chain is worth taking. A part of one costs nothing where it is.
-  const bool suits = is_own(longer.activation) &&
-                     !lowering.chains().is_deferred(longer.nodes.back()) &&
-                     lowering.stored(longer.result, true) == element;
-  return suits ? std::optional(longer) : std::nullopt;
-}
-
 void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y) {
   lowering.define_fused(epilogue,
                         lowering.reshaped(y, lowering.graph().type(epilogue.result).shape));
@@ -132,7 +95,7 @@ void emit_gemm(Lowering& lowering, const Gemm& kind, const View& a, const View& 
   View sums = lowering.allocate(widens ? bp_element{BP_F32} : y.element, y.shape);
   if (y.is_dense(y.order())) sums.strides = y.strides;
   emit_kernel(lowering, lowering.target.choose(plain_gemm(lowering, kind, left, right, sums)),
-              {left, right, {}, {}}, sums);
+              {left, right, {}, {}, {}, {}, {}}, sums);
   View bias = bias_of(lowering, epilogue, y);
   if (bias) {
     Shape channels = Shape::filled(y.rank(), 1);
@@ -142,14 +105,78 @@ void emit_gemm(Lowering& lowering, const Gemm& kind, const View& a, const View& 
   emit_epilogue(lowering, sums, bias, residual_of(epilogue, y), epilogue.activation.kind, y);
 }
 
-Epilogue emit_activated_gemm(Lowering& lowering, const Gemm& kind, const View& a, const View& b,
-                             const Epilogue& epilogue, const View& y) {
-  const std::optional<Epilogue> longer = with_own_activation(lowering, epilogue, y.element);
-  if (longer && emit_fused(lowering, plain_gemm(lowering, kind, a, b, y), a, b, *longer, y)) {
-    return *longer;
+bool emit_whole(Lowering& lowering, const Product& product, const Fusion& fusion) {
+  const Affine& a = product.a;
+  if (needs_widening(lowering, a.x)) return false;
+  const TensorType type = lowering.graph().type(fusion.result);
+  const bool is_matmul = product.kind.op == BP_OP_MATMUL;
+  const std::size_t axis = is_matmul ? 2 : 1;
+  Shape shape = product.sums.shape;
+  shape[axis] = type.shape[is_matmul ? type.rank() - 1 : 1];
+  const std::optional<View> residual = fusion.residual ? fusion.residual.reshaped(shape) : View{};
+  if (!residual) return false;
+
+  Gemm gemm = plain_gemm(lowering, product.kind, a.x, product.b, {});
+  gemm.bias = static_cast<bool>(fusion.bias);
+  gemm.residual = *residual;
+  gemm.epilogue = {fusion.activation, fusion.merge, fusion.factor};
+  gemm.prologue = {{a.centre}, {a.scale}, {a.shift}, a.activation};
+  const auto kernel_for = [&](const std::optional<View>& y) {
+    if (y) gemm.y = *y;
+    return y && is_aligned(*y) ? lowering.target.choose(gemm) : nullptr;
+  };
+  const auto emit = [&](const std::shared_ptr<const Kernel>& kernel, const View& y,
+                        const View& result) {
+    emit_kernel(
+        lowering, kernel,
+        {a.x, product.b, bias_of(lowering, fusion, y), *residual, a.centre, a.scale, a.shift}, y);
+    lowering.define_fused(fusion, result);
+    return true;
+  };
+
+  // A small output is not worth a slower kernel, or starting a library.
+  constexpr std::uint64_t large_output_bytes = 1 << 20;
+  if (lowering.is_output(fusion.result) && type.bytes() >= large_output_bytes &&
+      is_half(product.sums.element)) {
+    if (const auto kernel = kernel_for(View{Layout::dense(type.element, shape)})) {
+      const View result = lowering.allocate(type.element, type.shape);
+      return emit(kernel, lowering.reshaped(result, shape), result);
+    }
   }
-  emit_gemm(lowering, kind, a, b, epilogue, y);
-  return epilogue;
+  const bp_element element = fusion.residual ? fusion.residual.element : product.sums.element;
+  const Order order = kit::with_innermost(shape.size(), axis);
+  if (!gemm.epilogue.is_gated() && shape != product.sums.shape) {
+    const auto kernel = kernel_for(View{product.sums});
+    if (!kernel) return false;
+    const View y = lowering.allocate(element, product.sums.shape, order);
+    return emit(kernel, y, lowering.reshaped(y.narrowed(axis, 0, shape[axis]), type.shape));
+  }
+  const auto kernel = kernel_for(View{Layout::dense(element, shape, order)});
+  if (!kernel) return false;
+  if (!is_matmul) {
+    const View place = lowering.place(fusion.result, element, channels_last(type.rank()));
+    const std::optional<View> y = place.reshaped(shape);
+    if (const auto strided = has_aligned_pixels(place) ? kernel_for(y) : nullptr)
+      return emit(strided, y.value(), place);
+  }
+  const View y = lowering.allocate(element, shape, order);
+  return emit(kernel, y, lowering.reshaped(y, type.shape));
+}
+
+View stacked(Lowering& lowering, Views parts, const std::vector<std::int64_t>& starts,
+             bp_element element, const Shape& shape) {
+  if (parts.size() == 1 && parts[0].shape == shape) return lowering.arranged(parts[0], element);
+  return lowering.derive(concat("stack ", Ints(starts)), parts, Layout::dense(element, shape),
+                         [starts](const Stream& stream, Tensors t) {
+                           const Tensor& whole = t.back();
+                           kernels::fill(stream, {}, whole);
+                           for (std::size_t i = 0; i < starts.size(); ++i) {
+                             Tensor part = whole;
+                             part.shape = t[i].shape;
+                             part.data += starts[i] * whole.strides[0] * whole.element_size();
+                             kernels::copy(stream, t[i], part);
+                           }
+                         });
 }
 
 View folded(Lowering& lowering, const View& x, const Window& block, bp_element element,

@@ -1,21 +1,9 @@
 // What matrix products and convolutions share.
 #pragma once
 
-#include "lower/lowering.hpp"
+#include "lower/epilogue.hpp"
 
 namespace backplane::cuda {
-
-using kit::Epilogue;
-
-/// `y` is how the node's result will lie, and `bias` is the node's own, if any. A result whose
-/// rows will be padded takes no residual.
-Epilogue find_epilogue(const Lowering& lowering, NodeView node, const Layout& y,
-                       const View& bias = {}, bool is_padded = false);
-
-/// The epilogue with the activation after it, if that is one of those that only our own kernels
-/// have, and its result may be stored in the element type.
-std::optional<Epilogue> with_own_activation(const Lowering& lowering, const Epilogue& epilogue,
-                                            bp_element element);
 
 /// Marks the epilogue's nodes as lowered, and defines its result.
 void define_result(Lowering& lowering, const Epilogue& epilogue, const View& y);
@@ -27,10 +15,20 @@ std::int64_t row_alignment(const Lowering& lowering, bp_element element);
 void emit_gemm(Lowering& lowering, const Gemm& kind, const View& a, const View& b,
                const Epilogue& epilogue, const View& y);
 
-/// The same, with one of our own activations too if it follows and a kernel can take it. Gives the
-/// epilogue that was computed.
-Epilogue emit_activated_gemm(Lowering& lowering, const Gemm& kind, const View& a, const View& b,
-                             const Epilogue& epilogue, const View& y);
+/// A forward product, with its factors as a Gemm wants them.
+struct Product {
+  Gemm kind;
+  Affine a;
+  View b;
+  Layout sums;  ///< Dense. It has any channels that were added to fill whole vectors.
+};
+/// If one kernel does it all, emits that and defines the result, where its readers want it if the
+/// kernel can write there.
+bool emit_whole(Lowering& lowering, const Product& product, const Fusion& fusion);
+
+/// The parts' rows one after another, each part at its start, with zeros between and beside them.
+View stacked(Lowering& lowering, Views parts, const std::vector<std::int64_t>& starts,
+             bp_element element, const Shape& shape);
 
 /// Kernels want two spatial axes at least, so a line becomes an image of one row.
 Shape as_image(const Shape& shape);

@@ -15,11 +15,6 @@ bool keeps_rows(NodeView node) {
          compute_element(from.element) == BP_F32 && compute_element(to.element) == BP_F32;
 }
 
-bool is_made_by(const Lowering& lowering, std::uint32_t tensor, bp_op op) {
-  return lowering.graph().tensor(tensor).producer != BP_NONE &&
-         lowering.producer(tensor).op() == op;
-}
-
 /// activation(gate) times another tensor.
 struct Gate {
   std::uint32_t gate, other;

@@ -85,6 +85,11 @@ std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView n
       }
     }
   }
+  constexpr std::int64_t longest_sorted = 1 << 29;
+  if (op == BP_OP_TOP_K && node.integer(BP_ATTR_COUNT) > 128 &&
+      node.input_type(0).shape[node.integer(BP_ATTR_AXIS)] > longest_sorted) {
+    return concat("the CUDA plugin sorts at most ", longest_sorted, " elements");
+  }
   if (op == BP_OP_CACHED_ATTENTION) return why_not_cached_attention(node);
   if (op == BP_OP_RECURRENT) return why_not_recurrent(gpu, node);
   const bool is_8_bit = op == BP_OP_QUANTIZED_MATMUL || op == BP_OP_QUANTIZED_CONV;

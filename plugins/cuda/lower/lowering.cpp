@@ -26,6 +26,15 @@ std::size_t factor_count(bp_op op) {
   return op == BP_OP_MATMUL || convolves(op) ? 2 : 0;
 }
 
+/// Whether an input had best lie as the result does.
+bool keeps_channels(NodeView node, std::size_t input) {
+  if (kit::is_elementwise(node.op()))
+    return node.input_type(input).shape == node.output_type().shape;
+  const bool resamples = node.op() == BP_OP_GATHER && node.input_type(1).rank() == 1 &&
+                         node.integer(BP_ATTR_AXIS) >= 2;
+  return input == 0 && (resamples || node.op() == BP_OP_AVG_POOL);
+}
+
 void spread_reach(NodeView node, std::vector<Lowering::Reach>& reaches) {
   const bp_op op = node.op();
   const Lowering::Reach result = reaches[node.outputs()[0]];
@@ -36,7 +45,9 @@ void spread_reach(NodeView node, std::vector<Lowering::Reach>& reaches) {
     if (kit::is_view(op) || keeps_axes) {
       input.output |= result.output;
       input.gemm |= result.gemm;
-      input.convolution |= keeps_axes && result.convolution;
+      input.convolution |= (keeps_axes || op == BP_OP_SLICE) && result.convolution;
+    } else if (keeps_channels(node, i)) {
+      input.convolution |= result.convolution;
     } else if (i < factors) {
       input.gemm |= gains_by_narrowing(node);
       input.convolution |= convolves(op);
@@ -53,6 +64,11 @@ Lowering::Lowering(GraphView source, Span<kit::Constant* const> constants, const
   for (std::uint32_t i = 0; i < source.output_count(); ++i)
     reaches_[source.output(i).tensor].output = true;
   for (std::uint32_t i = source.node_count(); i-- > 0;) spread_reach(source.node(i), reaches_);
+}
+
+Order Lowering::order_for(std::uint32_t tensor, const Layout& source) const {
+  if (is_output(tensor)) return row_major(source.rank());
+  return reaches(tensor).convolution ? channels_last(source.rank()) : source.order();
 }
 
 View Lowering::result(NodeView node, const Order& order, bool fits_f16) {

@@ -5,6 +5,12 @@
 
 namespace backplane::cuda {
 
+/// See kernels::ChannelAffine. x is [N, C, ...].
+struct Affine {
+  View x, centre = {}, scale = {}, shift = {};
+  Activation activation = {};
+};
+
 /// At a 16-bit precision, a float32 tensor is stored in 16 bits if a product makes or reads it, or
 /// if arithmetic that keeps their range makes it from such tensors. Masks, squares, sums and
 /// exponentials, which can leave the range of float16, stay in float32.
@@ -18,6 +24,13 @@ class Lowering final : public Builder {
   };
   const Reach& reaches(std::uint32_t tensor) const { return reaches_[tensor]; }
 
+  /// Memory for a tensor whose kernel can write any strides, within a concatenation if one reads
+  /// it.
+  View place(std::uint32_t tensor, bp_element element, const Order& order) {
+    return allocate_strided(tensor, element, order, order == channels_last(order.size()));
+  }
+  /// Row-major for an output, channels last for a convolution, and else as `source` lies.
+  Order order_for(std::uint32_t tensor, const Layout& source) const;
   /// Allocates and defines a node's first output.
   View result(NodeView node, const Order& order, bool fits_f16 = false);
 
@@ -30,6 +43,9 @@ class Lowering final : public Builder {
   bp_element stored(std::uint32_t tensor, bool fits_f16) const;
   /// The element type in which a product takes its factors.
   bp_element factor_element(NodeView node, Views factors) const;
+
+  /// Tensors that are left to the convolution that reads them, whose kernel may compute them.
+  std::unordered_map<std::uint32_t, Affine> prologues;
 
  private:
   void lower(NodeView node) override;
@@ -45,6 +61,11 @@ inline bool fits_f16(Number number) {
   return size == 0 || (size >= 1e-3 && size <= 8);
 }
 
+inline bool is_made_by(const Lowering& lowering, std::uint32_t tensor, bp_op op) {
+  return lowering.graph().tensor(tensor).producer != BP_NONE &&
+         lowering.producer(tensor).op() == op;
+}
+
 inline bool convolves(bp_op op) {
   return bp_op_class_of(op) == BP_CLASS_CONVOLUTION || op == BP_OP_QUANTIZED_CONV;
 }
@@ -52,8 +73,22 @@ inline bool convolves(bp_op op) {
 /// The operands have y's shape.
 void emit_elementwise(Lowering& lowering, const kernels::FusedElementwise& code, Views operands,
                       const View& y);
+/// Whether the chain was a norm's coefficients, a gate or an activation on images, and is lowered.
+bool lower_affine(Lowering& lowering, const kit::Chain& chain, bp_element element,
+                  const Order& order);
+/// Computes and defines the tensor.
+void emit_affine(Lowering& lowering, const Affine& affine, std::uint32_t tensor,
+                 bp_element element);
+/// The norm of groups of channels that starts with this RESHAPE or LAYER_NORM, if any.
+bool lower_group_norm(Lowering& lowering, NodeView node);
+bool feeds_group_norm(const Lowering& lowering, NodeView reshape);
+/// Whether this GATHER or PAD, with any later ones, could be lowered as one resampling of images.
+bool lower_resampling(Lowering& lowering, NodeView node);
 /// Reduces the axes on which y has extent 1.
-void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y);
+void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y,
+                    bool of_squares = false);
+/// Whether the chain was a square that only a sum or mean reads, and both are lowered.
+bool lower_sum_of_squares(Lowering& lowering, const kit::Chain& chain);
 
 // Each of these lowers one node, and any later ones that it can fuse.
 

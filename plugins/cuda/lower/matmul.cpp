@@ -39,23 +39,6 @@ View as_matrices(Lowering& lowering, const View& view, const Shape& shape, bp_el
   return copy;
 }
 
-/// The parts' rows one after another, each part at its start, with zeros between and beside them.
-View stacked(Lowering& lowering, Views parts, const std::vector<std::int64_t>& starts,
-             bp_element element, const Shape& shape) {
-  if (parts.size() == 1 && parts[0].shape == shape) return lowering.arranged(parts[0], element);
-  return lowering.derive(concat("stack ", Ints(starts)), parts, Layout::dense(element, shape),
-                         [starts](const Stream& stream, Tensors t) {
-                           const Tensor& whole = t.back();
-                           kernels::fill(stream, {}, whole);
-                           for (std::size_t i = 0; i < starts.size(); ++i) {
-                             Tensor part = whole;
-                             part.shape = t[i].shape;
-                             part.data += starts[i] * whole.strides[0] * whole.element_size();
-                             kernels::copy(stream, t[i], part);
-                           }
-                         });
-}
-
 /// A product with a matrix of weights.
 struct Layer {
   View weights;  ///< With a row for each output.
@@ -134,6 +117,8 @@ void emit_layers(Lowering& lowering, NodeView node, View a, bp_element element,
     columns += round_up(layer.weights.shape[0], alignment);
   }
   Epilogue epilogue = layers[0].epilogue;
+  const bool is_padded = columns != weights[0].shape[0] * std::ssize(layers);
+  const View given_bias = epilogue.bias;
   if (!biases.empty()) epilogue.bias = stacked(lowering, biases, bias_starts, element, {columns});
   const View b = stacked(lowering, weights, starts, element, {columns, k}).swapped(0, 1);
   const bool may_widen = !a && layers.size() == 1 && columns == weights[0].shape[0];
@@ -147,11 +132,17 @@ void emit_layers(Lowering& lowering, NodeView node, View a, bp_element element,
   } else {
     const View left = as_matrices(lowering, a, {1, rows, k}, element);
     const View right = as_matrices(lowering, b, {1, k, columns}, element);
+    std::optional<Fusion> fusion;
     if (layers.size() == 1) {
-      layers[0].epilogue = emit_activated_gemm(lowering, {}, left, right, epilogue, y);
-    } else {
-      emit_gemm(lowering, {}, left, right, epilogue, y);
+      const std::size_t rank = lowering.graph().type(epilogue.result).rank();
+      fusion = longest_fusion(lowering, epilogue, element, rank - 1, is_padded);
+      if (!is_padded) fusion->bias = given_bias;
+    } else if (layers.size() == 2 && !is_padded) {
+      fusion = with_gate(lowering, layers[0].epilogue, layers[1].epilogue);
+      if (fusion) fusion->bias = epilogue.bias;
     }
+    if (fusion && emit_whole(lowering, {{}, {left}, right, y}, *fusion)) return;
+    emit_gemm(lowering, {}, left, right, epilogue, y);
   }
   for (std::size_t i = 0; i < layers.size(); ++i) {
     define_result(lowering, layers[i].epilogue, y.narrowed(2, starts[i], weights[i].shape[0]));

@@ -6,11 +6,6 @@ namespace {
 
 std::size_t axis_of(NodeView node) { return static_cast<std::size_t>(node.integer(BP_ATTR_AXIS)); }
 
-Order order_of(const Lowering& lowering, NodeView node, const View& source) {
-  const bool convolved = lowering.reaches(node.outputs()[0]).convolution;
-  return convolved ? channels_last(source.rank()) : source.order();
-}
-
 void gather(Lowering& lowering, const View& x, const View& indices, std::size_t axis,
             const View& y) {
   lowering.emit("gather", {x, indices}, {y}, [axis](const LaunchContext& context, Tensors t) {
@@ -45,7 +40,17 @@ void lower_reshape(Lowering& lowering, NodeView node) {
   const View x = lowering.operand(node, 0);
   const bp_element element =
       lowering.is_constant(x) ? x.element : lowering.stored(tensor, lowering.is_narrowed(x));
-  lowering.define(tensor, lowering.reshaped(x, node.output_type().shape, element));
+  const Shape shape = node.output_type().shape;
+  if (lower_group_norm(lowering, node)) return;
+  // After a pixel or channel shuffle, the one copy can also put the channels last.
+  const Order order = channels_last(shape.size());
+  if (lowering.reaches(tensor).convolution && !lowering.is_output(tensor) &&
+      !lowering.is_constant(x) && View{Layout::dense(element, shape, order)}.reshaped(x.shape)) {
+    const View y = lowering.allocate(element, shape, order);
+    lowering.copy(x, lowering.reshaped(y, x.shape));
+    return lowering.define(tensor, y);
+  }
+  lowering.define(tensor, lowering.reshaped(x, shape, element));
 }
 
 void lower_bitcast(Lowering& lowering, NodeView node) {
@@ -61,16 +66,15 @@ void lower_concat(Lowering& lowering, NodeView node) {
   const View largest = lowering.largest_operand(node);
   const auto fits = [&](std::uint32_t part) { return lowering.fits_f16(lowering.view(part)); };
   const bool all_fit = lowering.is_narrowed(largest) && std::ranges::all_of(node.inputs(), fits);
-  lowering.concatenate(
-      node, lowering.stored(tensor, all_fit),
-      lowering.is_output(tensor) ? row_major(largest.rank()) : order_of(lowering, node, largest));
+  lowering.concatenate(node, lowering.stored(tensor, all_fit), lowering.order_for(tensor, largest));
 }
 
 void lower_pad(Lowering& lowering, NodeView node) {
+  if (lower_resampling(lowering, node)) return;
   const View x = lowering.operand(node, 0);
   const auto& value = lowering.number(node.inputs()[1]);
   const bool fits_f16 = lowering.is_narrowed(x) && value && value->real == 0;
-  const View y = lowering.result(node, order_of(lowering, node, x), fits_f16);
+  const View y = lowering.result(node, lowering.order_for(node.outputs()[0], x), fits_f16);
   if (value) {
     lowering.fill(*value, y);
   } else {
@@ -80,6 +84,7 @@ void lower_pad(Lowering& lowering, NodeView node) {
 }
 
 void lower_gather(Lowering& lowering, NodeView node) {
+  if (lower_resampling(lowering, node)) return;
   View x = lowering.operand(node, 0);
   const View indices = lowering.operand(node, 1);
   const std::size_t axis = axis_of(node);

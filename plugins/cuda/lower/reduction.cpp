@@ -1,4 +1,5 @@
 // The operators that work along axes.
+#include "kernels/rows.hpp"
 #include "lower/lowering.hpp"
 
 namespace backplane::cuda {
@@ -18,15 +19,26 @@ void reduce(Lowering& lowering, bp_op op, const View& x, double divisor, const V
   });
 }
 
+/// Along the last axis.
+void emit_normalization(Lowering& lowering, const char* label, const kernels::Normalization& how,
+                        Views reads, const View& y) {
+  const View room =
+      lowering.workspace(kernels::normalize_workspace_bytes(lowering.target.gpu, reads[0]));
+  lowering.emit(label, reads, {y, room}, [how](const LaunchContext& context, Tensors t) {
+    kernels::normalize(context, how, t[0], t[1], t[2], t[3], t[4].data);
+  });
+}
+
 }  // namespace
 
-void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y) {
+void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y, bool of_squares) {
   const bool is_mean = op == BP_OP_REDUCE_MEAN;
   if (is_mean) op = BP_OP_REDUCE_SUM;
   const std::int64_t terms = x.count() / y.count();
   const double divisor = is_mean ? static_cast<double>(terms) : 1;
   const std::int64_t parts = kernels::reduction_parts(lowering.target.gpu, x, y.shape);
-  if (parts == 1) return reduce(lowering, op, x, divisor, y, y.shape, 0);
+  const bp_op first = of_squares ? bp_op{BP_OP_MUL} : op;
+  if (parts == 1) return reduce(lowering, first, x, divisor, y, y.shape, 0);
 
   // The parts lie along one of the reduced axes.
   std::size_t axis = 0;
@@ -34,7 +46,7 @@ void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y) 
   Shape shape = y.shape;
   shape[axis] = parts;
   const View partial = lowering.allocate(compute_element(x.element), shape, x.order());
-  reduce(lowering, op, x, 1, partial, y.shape, partial.strides[axis]);
+  reduce(lowering, first, x, 1, partial, y.shape, partial.strides[axis]);
   reduce(lowering, op, partial, divisor, y, y.shape, 0);
 }
 
@@ -43,41 +55,64 @@ void lower_reduce(Lowering& lowering, NodeView node) {
   emit_reduction(lowering, node.op(), x, lowering.result(node, x.order()));
 }
 
+bool lower_sum_of_squares(Lowering& lowering, const kit::Chain& chain) {
+  const kit::Expr& square = chain.values.back();
+  const std::optional<NodeView> sum = lowering.sole_reader(square.tensor);
+  const View x = lowering.known(chain.values[0].tensor);
+  const bool is_widened = chain.values.size() == 3 && chain.values[1].op == BP_OP_CAST;
+  if (square.op != BP_OP_MUL || square.operands[0] != square.operands[1] || !sum || !x ||
+      (chain.values.size() != 2 && !is_widened) || compute_element(x.element) != BP_F32 ||
+      sum->output_type().element != BP_F32 ||
+      (sum->op() != BP_OP_REDUCE_SUM && sum->op() != BP_OP_REDUCE_MEAN)) {
+    return false;
+  }
+  lowering.mark_done(sum->index());
+  emit_reduction(lowering, sum->op(), x, lowering.result(*sum, x.order()), true);
+  return true;
+}
+
 void lower_cumulative_sum(Lowering& lowering, NodeView node) {
-  const View x = lowering.operand(node, 0);
-  const View y = lowering.result(node, x.order());
-  lowering.emit("cumulative_sum", {with_axis_last(x, node)}, {with_axis_last(y, node)},
-                [](const LaunchContext& context, Tensors t) {
-                  kernels::cumulative_sum(context, t[0], t[1]);
-                });
+  const View x = with_axis_last(lowering.operand(node, 0), node);
+  const View y = with_axis_last(lowering.result(node, lowering.operand(node, 0).order()), node);
+  const View room =
+      lowering.workspace(kernels::cumulative_sum_workspace_bytes(lowering.target.gpu, x));
+  lowering.emit("cumulative_sum", {x}, {y, room}, [](const LaunchContext& context, Tensors t) {
+    kernels::cumulative_sum(context, t[0], t[1], t[2].data);
+  });
 }
 
 void lower_top_k(Lowering& lowering, NodeView node) {
   const View x = with_axis_last(lowering.operand(node, 0), node);
-  const View values = lowering.result(node, row_major(x.rank()));
-  const View positions = lowering.allocate(BP_I64, values.shape);
+  const View positions = lowering.allocate(BP_I64, node.output_type().shape);
   lowering.define(node.outputs()[1], positions);
   const View room =
-      lowering.workspace(kernels::top_k_workspace_bytes(x.shape, node.integer(BP_ATTR_COUNT)));
-  lowering.emit("top_k", {x}, {with_axis_last(values, node), with_axis_last(positions, node), room},
+      lowering.workspace(kernels::top_k_workspace_bytes(x, node.integer(BP_ATTR_COUNT)));
+  lowering.emit("top_k", {x}, {with_axis_last(positions, node), room},
                 [largest = node.flag(BP_ATTR_LARGEST)](const LaunchContext& context, Tensors t) {
-                  kernels::top_k(context, t[0], largest, t[2], t[3].data);
-                  kernels::gather(context, t[0], t[2], t[0].rank() - 1, t[1]);
+                  kernels::top_k(context, t[0], largest, t[1], t[2].data);
+                });
+  if (lowering.readers(node.outputs()[0]).empty() && !lowering.is_output(node.outputs()[0])) return;
+  lowering.emit("gather", {x, with_axis_last(positions, node)},
+                {with_axis_last(lowering.result(node, row_major(x.rank())), node)},
+                [](const LaunchContext& context, Tensors t) {
+                  kernels::gather(context, t[0], t[1], t[0].rank() - 1, t[2]);
                 });
 }
 
 void lower_softmax(Lowering& lowering, NodeView node) {
+  using enum kernels::Normalization::Kind;
   const View x = lowering.operand(node, 0);
-  const View y = lowering.result(node, x.order());
-  const kernels::Softmax options{.logarithm = node.op() == BP_OP_LOG_SOFTMAX};
-  lowering.emit("softmax", {with_axis_last(x, node)}, {with_axis_last(y, node)},
-                [options](const LaunchContext& context, Tensors t) {
-                  kernels::softmax(context, options, t[0], {}, {}, t[1]);
-                });
+  emit_normalization(lowering, "softmax", {node.op() == BP_OP_SOFTMAX ? softmax : log_softmax},
+                     {with_axis_last(x, node), {}, {}},
+                     with_axis_last(lowering.result(node, x.order()), node));
 }
 
 void lower_norm(Lowering& lowering, NodeView node) {
-  const View x = lowering.operand(node, 0);
+  using enum kernels::Normalization::Kind;
+  if (lower_group_norm(lowering, node)) return;
+  View x = lowering.operand(node, 0);
+  const bool is_multiplied = lowering.reaches(node.outputs()[0]).gemm;
+  if (is_multiplied && has_adjacent_rows(x)) x = lowering.arranged(x, x.element);
   const auto parameter = [&](std::size_t position) {
     const View view = lowering.operand(node, position);
     return view ? lowering.arranged(view, compute_element(x.element)) : view;
@@ -91,13 +126,13 @@ void lower_norm(Lowering& lowering, NodeView node) {
   if (next && next->op() == BP_OP_CAST && x.element != BP_F64 &&
       is_half(next->output_type().element))
     after.pass(*next);
-  const View y = lowering.allocate(lowering.stored(after.result, fits_f16), x.shape);
+  const View y = lowering.allocate(lowering.stored(after.result, fits_f16), x.shape,
+                                   has_adjacent_rows(x) ? x.order() : row_major(x.rank()));
   lowering.define_fused(after, y);
-  lowering.emit("normalize", {x, scale, bias}, {y},
-                [centred = node.op() == BP_OP_LAYER_NORM, epsilon = node.real(BP_ATTR_EPSILON)](
-                    const LaunchContext& context, Tensors t) {
-                  kernels::normalize(context, centred, epsilon, t[0], t[1], t[2], t[3]);
-                });
+  emit_normalization(
+      lowering, "normalize",
+      {node.op() == BP_OP_LAYER_NORM ? layer_norm : rms_norm, node.real(BP_ATTR_EPSILON)},
+      {x, scale, bias}, y);
 }
 
 }  // namespace backplane::cuda

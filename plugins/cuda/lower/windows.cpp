@@ -116,23 +116,84 @@ View tiny_weight_gradient(Lowering& lowering, const Im2col& im2col, View x, cons
       .transposed({0, 3, 1, 2});
 }
 
-bool is_depthwise(const Gemm& kind, const View& x, const View& y) {
-  return y.rank() == 4 && compute_element(y.element) == BP_F32 && x.shape[1] == kind.groups &&
-         y.shape[1] == kind.groups && kind.groups % kernels::depthwise_channels == 0;
+bool is_depthwise(const Gemm& kind, const View& x, const Layout& y) {
+  return compute_element(y.element) == BP_F32 && kind.groups > 1 && x.shape[1] == kind.groups &&
+         x.count() / kind.groups * round_up(y.shape[1], 8) <= max_elements;
 }
 
-void emit_depthwise(Lowering& lowering, const Window& window, const View& x, const View& w,
-                    const Epilogue& found, const View& y) {
-  const Epilogue epilogue = with_own_activation(lowering, found, y.element).value_or(found);
+/// With zeros for more filters, and with its axes nested in that order.
+View with_filters(Lowering& lowering, const View& w, std::int64_t filters, bp_element element,
+                  const Order& order) {
+  if (!w || w.shape[0] == filters) return w ? lowering.arranged(w, element, order) : w;
+  const View nested = w.transposed(order);
+  Shape shape = w.shape;
+  shape[0] = filters;
+  const View whole{Layout::dense(element, shape, order)};
+  const View padded = stacked(lowering, {nested}, {0}, element, whole.transposed(order).shape);
+  return {whole, padded.storage, padded.offset};
+}
+
+/// Channels that do not fill a vector are computed with the rest of it, whatever that holds.
+void emit_depthwise(Lowering& lowering, NodeView node, const Window& window, View x, const View& w,
+                    Layout sums) {
+  const std::int64_t channels = sums.shape[1],
+                     padded = round_up(channels, kernels::depthwise_channels);
+  const Order order = channels_last(x.rank());
+  const Shape shape = node.output_type().shape;
+  const Epilogue found =
+      find_epilogue(lowering, node, Layout::dense(sums.element, shape, channels_last(shape.size())),
+                    lowering.operand(node, 2), padded != channels);
+  const Epilogue epilogue = with_own_activation(lowering, found, sums.element).value_or(found);
+  if (padded != x.shape[1]) {
+    Shape wider = x.shape;
+    sums.shape[1] = wider[1] = padded;
+    const View whole = lowering.allocate(sums.element, wider, order);
+    // A channel is repeated for each of its filters.
+    View from = x, to = whole;
+    from.shape.push_back(channels / x.shape[1]);
+    from.strides.push_back(0);
+    to.shape = from.shape;
+    to.strides.push_back(1);
+    to.strides[1] = from.shape.back();
+    lowering.copy(from, to);
+    x = whole;
+  }
+  const View y = lowering.allocate(sums.element, sums.shape, order);
   lowering.emit(
       "depthwise",
-      {lowering.arranged(x, y.element, channels_last(4)),
-       lowering.arranged(w, BP_F32, {1, 2, 3, 0}),
-       epilogue.bias ? lowering.arranged(epilogue.bias, BP_F32) : View{}, epilogue.residual},
+      {lowering.arranged(x, y.element, order),
+       with_filters(lowering, w, padded, BP_F32, kit::with_innermost(w.rank(), 0)),
+       with_filters(lowering, epilogue.bias, padded, BP_F32, {0}), epilogue.residual},
       {y}, [window, activation = epilogue.activation](const LaunchContext& context, Tensors t) {
         kernels::depthwise_conv(context, window, activation, t[0], t[1], t[2], t[3], t[4]);
       });
-  define_result(lowering, epilogue, y);
+  define_result(lowering, epilogue, y.narrowed(1, 0, channels));
+}
+
+/// A thread would take long over a large window alone. Without padding, the windows are more axes.
+bool emit_pool_as_reduction(Lowering& lowering, bp_op op, const Window& window, View x, View y) {
+  const Shape none = Shape::filled(window.size.size(), 0);
+  if (op == BP_OP_MAX_POOL_INDEX || product(window.size) < 64 || window.pads_before != none ||
+      window.pads_after != none || y.count() > max_elements / product(window.size)) {
+    return false;
+  }
+  x.shape = y.shape;
+  for (std::size_t axis = 0; axis < window.size.size(); ++axis) {
+    x.shape.push_back(window.size[axis]);
+    x.strides.push_back(x.strides[2 + axis] * window.dilations[axis]);
+    x.strides[2 + axis] *= window.strides[axis];
+    y.shape.push_back(1);
+    y.strides.push_back(0);
+  }
+  emit_reduction(lowering, op == BP_OP_MAX_POOL ? BP_OP_REDUCE_MAX : BP_OP_REDUCE_MEAN, x, y);
+  return true;
+}
+
+/// The node's first input, which is computed now if it was left to this node.
+View computed_input(Lowering& lowering, NodeView node) {
+  if (const auto left = lowering.prologues.extract(node.inputs()[0]))
+    emit_affine(lowering, left.mapped(), left.key(), left.mapped().x.element);
+  return image_operand(lowering, node, 0);
 }
 
 }  // namespace
@@ -162,26 +223,58 @@ Gemm convolution(NodeView node, const Shape& filters) {
 }
 
 void lower_conv(Lowering& lowering, NodeView node) {
-  View x = image_operand(lowering, node, 0), w = image_operand(lowering, node, 1);
+  const auto left = lowering.prologues.find(node.inputs()[0]);
+  Affine input =
+      left != lowering.prologues.end() ? left->second : Affine{lowering.operand(node, 0)};
+  const View x = input.x = lowering.reshaped(input.x, as_image(input.x.shape));
+  View w = image_operand(lowering, node, 1);
   const View bias = lowering.operand(node, 2);
   const bp_element element = lowering.factor_element(node, {x, w, bias});
   const Shape shape = node.output_type().shape;
   const Order order = channels_last(x.rank());
-  const View y = lowering.allocate(element, as_image(shape), order);
   Gemm kind = convolution(node, node.input_type(1).shape);
-  Epilogue epilogue = find_epilogue(lowering, node, lowering.reshaped(y, shape), bias);
-  if (is_depthwise(kind, x, y)) return emit_depthwise(lowering, kind.window, x, w, epilogue, y);
-  if (const auto im2col = find_im2col(lowering, kind, x, element, y.shape)) {
-    kind.window = im2col->window;
-    x = folded(lowering, x, im2col->block, element, im2col->shape);
-    w = folded(lowering, w, Window::tiling(im2col->block.size), element,
-               {w.shape[0], x.shape[1], kind.window.size[0], kind.window.size[1]});
-  }
-  x = Margin(kind.window, x.shape).around(lowering, x, element);
-  w = lowering.arranged(w, element, order);
+  Layout sums = Layout::dense(element, as_image(shape), order);
+  if (is_depthwise(kind, x, sums))
+    return emit_depthwise(lowering, node, kind.window, computed_input(lowering, node), w, sums);
+
+  // Tensor cores also write their channels by the vector.
+  Shape padded = sums.shape;
+  if (kind.groups == 1 && row_alignment(lowering, element) > 1) padded[1] = round_up(shape[1], 8);
+  if (product(padded) <= max_elements) sums = Layout::dense(element, padded, order);
+  const bool is_padded = sums.shape[1] != shape[1];
+  Epilogue epilogue = find_epilogue(
+      lowering, node, Layout::dense(element, shape, channels_last(shape.size())), bias, is_padded);
+  if (is_padded) epilogue.bias = with_filters(lowering, epilogue.bias, sums.shape[1], element, {0});
   // cuDNN's precompiled engines fuse nothing without a bias.
-  if (!epilogue.bias && !epilogue.nodes.empty()) epilogue.bias = lowering.zeros(element, shape[1]);
-  define_result(lowering, emit_activated_gemm(lowering, kind, x, w, epilogue, y), y);
+  if (!epilogue.bias && !epilogue.nodes.empty())
+    epilogue.bias = lowering.zeros(element, sums.shape[1]);
+  const Fusion fusion = longest_fusion(lowering, epilogue, element, 1, is_padded);
+
+  if (const auto im2col = find_im2col(lowering, kind, x, element, sums.shape)) {
+    kind.window = im2col->window;
+    input = {
+        folded(lowering, computed_input(lowering, node), im2col->block, element, im2col->shape)};
+    w = folded(lowering, w, Window::tiling(im2col->block.size), element,
+               {sums.shape[1], input.x.shape[1], kind.window.size[0], kind.window.size[1]});
+  }
+  w = with_filters(lowering, w, sums.shape[1], element, order);
+  // Each attempt asks less of the kernel than the last.
+  const auto attempt = [&](const Fusion& wanted) {
+    return input.x.element == element && is_aligned(input.x) && has_aligned_pixels(input.x) &&
+           emit_whole(lowering, {kind, input, w, sums}, wanted);
+  };
+  if (lowering.prologues.contains(node.inputs()[0])) {
+    if (attempt(fusion)) return;
+    input = {computed_input(lowering, node)};
+  }
+  if (attempt(fusion)) return;
+  input.x = lowering.arranged(input.x, element, order);
+  if (attempt(fusion)) return;
+  input.x = Margin(kind.window, input.x.shape).around(lowering, input.x, element);
+  if (attempt({epilogue})) return;
+  const View y = lowering.allocate(element, sums.shape, order);
+  emit_gemm(lowering, kind, input.x, w, epilogue, y);
+  define_result(lowering, epilogue, y.narrowed(1, 0, shape[1]));
 }
 
 void lower_conv_input_gradient(Lowering& lowering, NodeView node) {
@@ -219,11 +312,15 @@ void lower_conv_weight_gradient(Lowering& lowering, NodeView node) {
 
 void lower_pool(Lowering& lowering, NodeView node) {
   const View x = lowering.operand(node, 0);
-  const View y = lowering.result(node, x.order(), lowering.is_narrowed(x));
+  const std::uint32_t tensor = node.outputs()[0];
+  const View y = lowering.place(tensor, lowering.stored(tensor, lowering.is_narrowed(x)),
+                                lowering.is_output(tensor) ? row_major(x.rank()) : x.order());
+  lowering.define(tensor, y);
+  const Window window = window_of(node, node.ints(BP_ATTR_WINDOW));
+  if (emit_pool_as_reduction(lowering, node.op(), window, x, y)) return;
   const bool count_pads = node.op() == BP_OP_AVG_POOL && node.flag(BP_ATTR_COUNT_PADS);
   lowering.emit("pool", {x}, {y},
-                [op = node.op(), window = window_of(node, node.ints(BP_ATTR_WINDOW)), count_pads](
-                    const LaunchContext& context, Tensors t) {
+                [op = node.op(), window, count_pads](const LaunchContext& context, Tensors t) {
                   kernels::pool(context, op, window, count_pads, t[0], t[1]);
                 });
 }

@@ -26,6 +26,46 @@ TEST_F(CudaFusion, AttentionIsRightForAnyLengthsHeadSizeAndMask) {
   }
 }
 
+TEST_F(CudaFusion, LongAttentionIsRightForAnyHeadSize) {
+  struct Case {
+    std::int64_t queries, keys, size;
+    bool causal, masked;
+  };
+  for (const Case c : {Case{700, 700, 128, false, false}, Case{901, 901, 128, true, false},
+                       Case{197, 197, 64, false, false}, Case{520, 1100, 40, false, true},
+                       Case{600, 300, 64, true, true}, Case{333, 650, 256, false, false},
+                       Case{384, 384, 160, true, false}, Case{300, 600, 80, false, true}}) {
+    SCOPED_TRACE(concat(c.queries, " queries, ", c.keys, " keys, size ", c.size));
+    const Steps steps = check([&](Net& net) {
+      const auto heads = [&](std::int64_t tokens) {
+        return transpose(net.data({5, tokens, 9, c.size}), {0, 2, 1, 3});
+      };
+      std::vector<Value> operands{heads(c.queries), heads(c.keys), heads(c.keys)};
+      if (c.masked) operands.push_back(net.data({5, 1, c.causal ? c.queries : 1, c.keys}, 2));
+      net.output(node(BP_OP_ATTENTION, operands, {{BP_ATTR_CAUSAL, c.causal}}));
+    });
+    EXPECT_THAT(steps, Contains(has_async_mma() ? "attention" : "softmax"));
+  }
+}
+
+TEST_F(CudaFusion, APromptSeesNothingOfItsCachePastItsLength) {
+  constexpr std::int64_t capacity = 1024, size = 64;
+  const Floats lengths{777, 300, 384};
+  Floats cache(3 * 2 * capacity * size);
+  for (std::size_t i = 0; i < cache.size(); ++i) {
+    const bool is_valid =
+        static_cast<float>(i / size % capacity) < lengths[i / (2 * capacity * size)];
+    cache[i] = is_valid ? std::sin(static_cast<float>(i * i % 1009)) : NAN;
+  }
+  check([&](Net& net) {
+    const Shape shape{3, 2, capacity, size};
+    net.output(node(BP_OP_CACHED_ATTENTION,
+                    {net.data({3, 8, 300, size}), net.data(shape, cache), net.data(shape, cache),
+                     cast(net.data({3}, lengths), BP_I64)},
+                    {{BP_ATTR_CAUSAL, true}}));
+  });
+}
+
 TEST_F(CudaFusion, AMaskThatIsFiniteInFloat32GivesNoNanInFloat16) {
   const Floats kept{1, 1, 0, 1, 0, 0, 0, 0};
   for (const bool by_hand : {false, true}) {

@@ -45,7 +45,7 @@ TEST_F(CudaFusion, ADepthwiseConvolutionIsRightForAnyWindow) {
                        {BP_ATTR_PADS, c.pads},
                        {BP_ATTR_DILATIONS, c.dilations}}));
     });
-    EXPECT_EQ(std::ranges::count(steps, "depthwise"), c.channels % 4 == 0 ? 1 : 0);
+    EXPECT_EQ(std::ranges::count(steps, "depthwise"), 1);
   }
 }
 

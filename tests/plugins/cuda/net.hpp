@@ -32,6 +32,13 @@ class Net : public Graph {
     for (std::uint8_t& value : values) value = static_cast<std::uint8_t>(random_() >> 8U);
     return add_weight({element, shape}, values);
   }
+  /// Of int64, from -`bound` to `bound`.
+  Value index_weight(std::int64_t count, std::int64_t bound) {
+    std::vector<std::int64_t> values(static_cast<std::size_t>(count));
+    for (std::int64_t& value : values)
+      value = static_cast<std::int64_t>(random_()) % (2 * bound + 1) - bound;
+    return add_weight({BP_I64, {count}}, values);
+  }
   Value byte_data(bp_element element, const Shape& shape) {
     return cast(cast(data(shape, 500), BP_I32), element);
   }

@@ -72,8 +72,14 @@ class Planner : public ProgramBuilder, public Dataflow {
 
   /// Memory for a tensor whose kernel can write any strides in that order. If only a concatenation
   /// reads the tensor, this is its part of that one's result, which saves a copy. It may add steps.
-  View allocate_strided(std::uint32_t tensor, bp_element element, const Order& order) {
-    const std::optional<NodeView> reader = sole_reader(tensor);
+  /// With `may_share` that holds for the last such reader of several, and the others meet strides.
+  View allocate_strided(std::uint32_t tensor, bp_element element, const Order& order,
+                        bool may_share = false) {
+    std::optional<NodeView> reader = sole_reader(tensor);
+    for (const std::uint32_t index : readers(tensor)) {
+      if (may_share && !is_output(tensor) && graph().node(index).op() == BP_OP_CONCAT)
+        reader = graph().node(index);
+    }
     if (!reader || reader->op() != BP_OP_CONCAT || !can_host(*reader, tensor, element, order)) {
       return allocate(element, graph().type(tensor).shape, order);
     }

@@ -1,0 +1,334 @@
+// Convolutions and matrix products on Hopper. Each block stays on its multiprocessor and goes
+// through many tiles, so the next one's operands are on their way while the last one is stored.
+#include "kernels/epilogue.cuh"
+#include "kernels/wgmma.cuh"
+
+namespace backplane::cuda::kernels {
+namespace {
+
+constexpr int max_stages = 8;
+
+struct WgmmaConvJob {
+  CUtensorMap x, w;
+  GemmOutput output;
+  ChannelPrologue prologue;
+  bp_element element;
+  bool ping_pong;
+  int stages, x_bytes, stage_bytes;
+
+  int tiles, tile_rows, tile_channels;
+  Divisor minor_tiles;  ///< Along the axis that neighbouring blocks follow.
+  bool rows_are_minor;
+  int filters,
+      box_starts[2];  ///< A tile has two boxes of filters, that far from its first channel.
+
+  int axes;  ///< Of the window, or 0 if x is a matrix.
+  int channels, line_channels, steps;
+  Divisor y_extents[3], image_pixels;
+  int3 size, strides, pads, dilations;  ///< x is the last axis.
+  int last_image;
+};
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+
+/// Its first row and its first channel.
+__device__ int2 tile_origin(const WgmmaConvJob& job, int tile) {
+  const int minor = job.minor_tiles.peel(tile);
+  return {(job.rows_are_minor ? minor : tile) * job.tile_rows,
+          (job.rows_are_minor ? tile : minor) * job.tile_channels};
+}
+
+__device__ void produce_tiles(const WgmmaConvJob& job, unsigned stages, Ring ring) {
+  const int half_bytes = (job.stage_bytes - job.x_bytes) / 2;
+  for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
+    const int2 origin = tile_origin(job, tile);
+    int image = origin.x;
+    int3 corner;
+    corner.x = job.y_extents[0].peel(image) * job.strides.x - job.pads.x;
+    corner.y = job.y_extents[1].peel(image) * job.strides.y - job.pads.y;
+    corner.z = job.y_extents[2].peel(image) * job.strides.z - job.pads.z;
+    int3 tap{};
+    for (int number = 0; tap.z < job.size.z; ++number) {
+      const ushort3 offset =
+          make_ushort3(tap.x * job.dilations.x, tap.y * job.dilations.y, tap.z * job.dilations.z);
+      for (int channel = 0; channel < job.channels; channel += job.line_channels) {
+        const unsigned barrier = ring.acquire(job.stage_bytes);
+        const unsigned stage = stages + ring.stage() * job.stage_bytes;
+        const BoxLoad pixels{job.x, stage, barrier};
+        job.axes == 0 ? pixels.tile(channel, origin.x)
+                      : pixels.im2col(job.axes, channel, corner, image, offset);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          BoxLoad{job.w, stage + job.x_bytes + half * half_bytes, barrier}.tile(
+              channel, 0, (origin.y + job.box_starts[half]) / pack_channels, 0, number);
+        }
+        ring.advance();
+      }
+      if (++tap.x < job.size.x) continue;
+      tap = tap.y + 1 < job.size.y ? int3{0, tap.y + 1, tap.z} : int3{0, 0, tap.z + 1};
+    }
+  }
+}
+
+/// A thread's sums, as GemmOutput takes them. Each of the two boxes of filters has half the blocks.
+template <int Bands, int Columns>
+struct WarpgroupTile {
+  static constexpr int rows = 2 * Bands, blocks = Columns / GemmOutput::block_columns;
+  static constexpr int half = blocks / 2;
+
+  Sums sums[Bands][Columns / 8];
+  const WgmmaConvJob& job;
+  int first_pixel, first_channel, end;
+
+  __device__ WarpgroupTile(const WgmmaConvJob& whole, int2 origin, int thread)
+      : job(whole),
+        first_pixel(origin.x + thread / warp_threads * 16 + thread % warp_threads / 4),
+        first_channel(origin.y),
+        end(whole.filters) {}
+
+  __device__ float& at(int row, int block, int i) {
+    return sums[row / 2][(block / half * 4 + i / 2) * half + block % half][row % 2 * 2 + i % 2];
+  }
+  __device__ int pixel(int row) const {
+    const int own = first_pixel + row / 2 * band_rows + row % 2 * 8;
+    return own < job.output.pixels() ? own : -1;
+  }
+  __device__ int first(int block) const {
+    return first_channel + block * GemmOutput::block_columns;
+  }
+  __device__ int first_filter(int block) const {
+    return first(block % half) + job.box_starts[block / half];
+  }
+};
+
+/// A warpgroup that multiplies and stores.
+template <int Bands, int Columns>
+class Consumer {
+ public:
+  __device__ Consumer(const WgmmaConvJob& job, unsigned char* stages, Ring ring, int index)
+      : job_(job), stages_(stages), ring_(ring), index_(index) {}
+
+  __device__ void run(float* staging) {
+    const int own_row = job_.ping_pong ? 0 : index_ * rows;
+    const int turns = job_.ping_pong ? 2 : 1;
+    if (job_.ping_pong && index_ == 1) ring_.skip(job_.steps);
+    for (int tile = blockIdx.x + (job_.ping_pong ? index_ * gridDim.x : 0); tile < job_.tiles;
+         tile += turns * gridDim.x) {
+      int2 origin = tile_origin(job_, tile);
+      origin.x += own_row;
+      if (thread_ < rows) job_.output.prefetch(origin.x + thread_, origin.y, Columns);
+      WarpgroupTile<Bands, Columns> own(job_, origin, thread_);
+      Tile& sums = own.sums;
+      job_.output.start(own);
+#pragma unroll
+      for (auto& band : sums) pin(band);
+      // A barrier's parity tells only this lap from the last, so nobody may wait further ahead.
+      if (job_.ping_pong && tile >= gridDim.x) await_turn(index_);
+      const bool hands_over = job_.ping_pong && tile + gridDim.x < job_.tiles;
+      if (job_.element == BP_F16) {
+        multiply<__half>(sums, origin.x, own_row * line_bytes, hands_over);
+      } else if (job_.element == BP_BF16) {
+        multiply<__nv_bfloat16>(sums, origin.x, own_row * line_bytes, hands_over);
+      } else {
+        multiply<float>(sums, origin.x, own_row * line_bytes, hands_over);
+      }
+      if (job_.ping_pong) ring_.skip(job_.steps);
+      job_.output.finish(own, staging);
+    }
+  }
+
+ private:
+  static constexpr int rows = Bands * band_rows;
+  using Tile = Sums[Bands][Columns / 8];
+
+  template <class Element>
+  __device__ void multiply(Tile& sums, int first_row, int own_bytes, bool hands_over) {
+    int previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < job_.steps; ++step) {
+      unsigned char* const stage = stages_ + ring_.stage() * job_.stage_bytes;
+      if constexpr (sizeof(Element) == 2) {
+        if (job_.prologue.exists) apply_prologue<Element>(stage + own_bytes, first_row, step);
+      }
+      ring_.await_full();
+      const TileDescriptor a(shared_address(stage) + own_bytes),
+          b(shared_address(stage) + job_.x_bytes);
+      begin_wgmma();
+#pragma unroll
+      for (int bytes = 0; bytes < line_bytes; bytes += 32) {
+#pragma unroll
+        for (int band = 0; band < Bands; ++band) {
+          wgmma<Element>(sums[band], a.at(band * band_rows * line_bytes + bytes), b.at(bytes), 1);
+        }
+      }
+      commit_wgmma();
+      await_wgmma<1>();
+      if (step > 0) ring_.release(previous);
+      previous = ring_.stage();
+      ring_.advance();
+    }
+    if (hands_over) pass_turn(index_);
+    await_wgmma<0>();
+    ring_.release(previous);
+#pragma unroll
+    for (auto& band : sums) pin(band);
+  }
+
+  /// Changes the warpgroup's lines in place. A thread takes the same channels of every 16th line.
+  template <class Half>
+  __device__ void apply_prologue(unsigned char* lines, int first_row, int step) const {
+    constexpr int together = 4;
+    const int line = thread_ / 8;
+    const int channel = step * job_.line_channels + ((thread_ ^ line) % 8) * pack_channels;
+    const auto image_of = [&](int i) {
+      return min(job_.image_pixels.divide(first_row + line + 16 * i), job_.last_image);
+    };
+    const bool exists = channel < job_.channels;
+    int image = image_of(0);
+    auto terms = job_.prologue.of_channels(image, exists ? channel : 0);
+    ring_.await_full();
+#pragma unroll 1
+    for (int first = 0; first < rows / 16 && exists; first += together) {
+      Half* const packs = reinterpret_cast<Half*>(lines + (16 * first * 8 + thread_) * 16);
+      constexpr int pitch = 16 * line_bytes / sizeof(Half);
+      Pack<float, together * pack_channels> values;
+#pragma unroll
+      for (int i = 0; i < together; ++i) load_pack_of(values, i, packs + i * pitch);
+#pragma unroll
+      for (int i = 0; i < together; ++i) {
+        if (job_.prologue.varies_by_image && image_of(first + i) != image)
+          terms = job_.prologue.of_channels(image = image_of(first + i), channel);
+        terms.apply(&values[i * pack_channels]);
+      }
+      activate<Accuracy::product>(job_.prologue.activation, values);
+#pragma unroll
+      for (int i = 0; i < together; ++i)
+        write_whole(packs + i * pitch, convert<Half>(pack_of(values, i)));
+    }
+    publish_writes(index_);
+  }
+
+  const WgmmaConvJob& job_;
+  unsigned char* stages_;
+  Ring ring_;
+  int index_;
+  int thread_ = threadIdx.x % warpgroup_threads;
+};
+
+#endif
+
+template <int Bands, int Columns>
+__global__ void __launch_bounds__(wgmma_block_threads, 1)
+    wgmma_conv_kernel(const __grid_constant__ WgmmaConvJob job) {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  // The stages, their barriers, and each warp's room for the epilogue.
+  extern __shared__ __align__(128) unsigned char memory[];
+  unsigned char* const stages = aligned_tiles(memory);
+  unsigned char* const barriers = stages + job.stages * job.stage_bytes;
+  const Ring ring(shared_address(barriers), job.stages);
+  if (threadIdx.x == 0) {
+    prefetch_map(job.x);
+    prefetch_map(job.w);
+    ring.initialize(job.ping_pong ? 4 : 8);
+  }
+  __syncthreads();
+  grid_dependency_sync();
+  if (const int warpgroup = warpgroup_index(); warpgroup == 0) {
+    give_up_registers();
+    if (threadIdx.x == 0) produce_tiles(job, shared_address(stages), ring);
+  } else {
+    take_registers();
+    float* const staging = reinterpret_cast<float*>(barriers + max_stages * Ring::barrier_bytes);
+    Consumer<Bands, Columns>(job, stages, ring, warpgroup - 1)
+        .run(staging + (threadIdx.x / warp_threads - 4) * GemmOutput::staging_floats);
+  }
+#endif
+}
+
+auto kernel_for(const WarpgroupTiling& tiling) {
+  if (tiling.rows == 2 * band_rows)
+    return tiling.columns == 64 ? wgmma_conv_kernel<2, 64> : wgmma_conv_kernel<2, 128>;
+  if (tiling.columns <= 128)
+    return tiling.columns == 64 ? wgmma_conv_kernel<1, 64> : wgmma_conv_kernel<1, 128>;
+  return tiling.columns == 192 ? wgmma_conv_kernel<1, 192> : wgmma_conv_kernel<1, 256>;
+}
+
+/// A box has `count` filters of one tap, in the order that GemmOutput wants.
+CUtensorMap filter_map(const Tensor& w, std::int64_t count) {
+  const std::int64_t channels = w.shape[1], k = w.count() / w.shape[0];
+  const Layout layout{w.element,
+                      {k / channels, 4, w.shape[0] / pack_channels, 2, channels},
+                      {channels, 2 * k, pack_channels * k, k, 1}};
+  return tiled_map({layout, w.data},
+                   {line_bytes / w.element_size(), 2, count / pack_channels, 4, 1});
+}
+
+int3 from_last(Ints values, int otherwise) {
+  const auto at = [&](std::size_t i) {
+    return i < values.size() ? static_cast<int>(values[values.size() - 1 - i]) : otherwise;
+  };
+  return {at(0), at(1), at(2)};
+}
+
+}  // namespace
+
+void wgmma_conv(const Stream& stream, const WarpgroupTiling& tiling, const Convolution& conv) {
+  const auto [x, window] = in_fewest_axes(conv.x, conv.window);
+  const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
+  const bool is_gated = conv.epilogue.is_gated();
+  const std::int64_t rows = conv.y.count() / conv.y.shape[1], filters = conv.w.shape[0];
+  const int tile_rows = tiling.rows * (tiling.ping_pong ? 1 : 2);
+  const int tile_channels = tiling.columns / (is_gated ? 2 : 1);
+  const std::int64_t row_tiles = divide_up(rows, tile_rows),
+                     column_tiles = divide_up(conv.y.shape[1], tile_channels);
+  const std::int64_t tiles = row_tiles * column_tiles;
+  const std::int64_t blocks = std::min<std::int64_t>(tiles, stream.gpu.multiprocessors);
+  const std::int64_t line_channels = line_bytes / x.element_size();
+  const std::int64_t steps = product(window.size) * divide_up(x.shape[1], line_channels);
+
+  const GemmOutput output(conv);
+  const int other_bytes =
+      ring_overhead_bytes + (output.is_packed() ? 0 : 8 * GemmOutput::staging_floats * 4);
+  const int stage_bytes = (tile_rows + tiling.columns) * line_bytes;
+  const int stages =
+      std::clamp(narrow(std::min<std::int64_t>(steps * divide_up(tiles, blocks), max_stages)), 2,
+                 (stream.gpu.shared_bytes - other_bytes) / stage_bytes);
+  const int axes = narrow(static_cast<std::int64_t>(window.size.size()));
+  const int3 extents = from_last(Ints(conv.y.shape).subspan(conv.y.rank() - axes), 1);
+  const int half = is_gated ? narrow(filters / 2) : tiling.columns / 2;
+  const WgmmaConvJob job{
+      axes == 0 ? tiled_map(x, {line_channels, tile_rows}) : im2col_map(x, window, tile_rows),
+      filter_map(conv.w, tiling.columns / 2),
+      output,
+      conv.prologue,
+      x.element,
+      tiling.ping_pong,
+      stages,
+      tile_rows * line_bytes,
+      stage_bytes,
+      narrow(tiles),
+      tile_rows,
+      tile_channels,
+      std::min(row_tiles, column_tiles),
+      row_tiles < column_tiles,
+      narrow(filters),
+      {conv.epilogue.merge == Epilogue::second_half_gates ? half : 0,
+       conv.epilogue.merge == Epilogue::second_half_gates ? 0 : half},
+      axes,
+      narrow(x.shape[1]),
+      narrow(line_channels),
+      narrow(steps),
+      {extents.x, extents.y, extents.z},
+      rows / conv.x.shape[0],
+      from_last(window.size, 1),
+      from_last(window.strides, 1),
+      from_last(window.pads_before, 0),
+      from_last(window.dilations, 1),
+      narrow(conv.x.shape[0] - 1)};
+  launch(stream,
+         {dim3(blocks), dim3(wgmma_block_threads),
+          static_cast<unsigned>(stages * stage_bytes + other_bytes)},
+         kernel_for(tiling), job);
+}
+
+}  // namespace backplane::cuda::kernels
