@@ -9,7 +9,9 @@ from typing import Any
 Feed = dict[str, Any]
 
 
-def static_int8(source: Path, target: Path, feed: Feed, signed: bool = False) -> None:
+def static_int8(
+    source: Path, target: Path, feed: Feed, signed: bool = False, **options: Any
+) -> None:
     from onnxruntime import quantization as q
 
     feeds = iter([feed])
@@ -22,7 +24,24 @@ def static_int8(source: Path, target: Path, feed: Feed, signed: bool = False) ->
             SimpleNamespace(get_next=lambda: next(feeds, None)),
             per_channel=True,
             activation_type=q.QuantType.QInt8 if signed else q.QuantType.QUInt8,
+            **options,
         )
+
+
+def int8_for_gpus(source: Path, target: Path, feed: Feed) -> None:
+    """Symmetric, and only the inputs of layers with weights, as TensorRT wants them."""
+    import onnx
+
+    products = ["Conv", "MatMul", "Gemm"]
+    graph = onnx.load(source).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    layers = [x.name for x in graph.node if x.op_type in products and x.input[1] in weights]
+    extra = {
+        "ActivationSymmetric": True,
+        "QuantizeBias": False,
+        "OpTypesToExcludeOutputQuantization": products,
+    }
+    static_int8(source, target, feed, True, nodes_to_quantize=layers, extra_options=extra)
 
 
 def dynamic_int8(source: Path, target: Path, _feed: Feed) -> None:
@@ -57,6 +76,7 @@ def in_blocks(bits: int, accuracy_level: int) -> Callable[[Path, Path, Feed], No
 VARIANTS: dict[str, Callable[[Path, Path, Feed], None]] = {
     "u8": static_int8,
     "i8": lambda source, target, feed: static_int8(source, target, feed, signed=True),
+    "qdq": int8_for_gpus,
     "dynamic": dynamic_int8,
     "f16": float16,
     "w4": in_blocks(4, 0),
