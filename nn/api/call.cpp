@@ -36,8 +36,13 @@ bp_status bp_call_create(bp_session session, bp_queue queue, const bp_argument* 
     const Request request(entered->network(),
                           required_array(arguments, argument_count, "arguments"),
                           read_run_options(options));
-    return publish(session, std::make_unique<CallObject>(entered->deployment(),
-                                                         duplicate<Queue>(queue), request));
+    try {
+      return publish(session, std::make_unique<CallObject>(entered->deployment(),
+                                                           duplicate<Queue>(queue), request));
+    } catch (const Error& error) {
+      request.blame_axes(error);
+      throw;
+    }
   });
 }
 

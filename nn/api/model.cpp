@@ -4,8 +4,12 @@
 #include "api/results.hpp"
 #include "ir/text.hpp"
 #include "onnx/custom.hpp"
+#include "onnx/metadata.hpp"
 #include "onnx/reader.hpp"
+#include "onnx/survey.hpp"
 #include "onnx/tensor_proto.hpp"
+#include "onnx/writer.hpp"
+#include "platform/atomic_file.hpp"
 #include "session/session.hpp"
 
 template <>
@@ -54,7 +58,7 @@ bp_status create_model(const bp_custom_operator* const* operators, std::uint32_t
     if (model != nullptr) *model = 0;
     const CustomOperators custom = adopt(operators, count);
     bp_model& made = required(model, "model");
-    made = publish(0, std::make_unique<ModelObject>(ModelObject{read(custom)}));
+    made = publish_model(read(custom));
   });
 }
 
@@ -85,6 +89,13 @@ bool is_session(bp_handle handle) {
   return true;
 }
 
+/// Takes a model or a session.
+template <class Use>
+auto with_network(bp_handle handle, Use use) {
+  return is_session(handle) ? use(Entered<SessionObject>(handle)->network())
+                            : use(Entered<ModelObject>(handle)->network);
+}
+
 const Port& port_of(const Port& port) { return port; }
 const Port& port_of(const DefaultInput& input) { return input.port; }
 
@@ -94,17 +105,12 @@ bp_status list_ports(bp_model model, std::vector<Item> Network::*list, bp_port* 
   return guarded([&] {
     required(count, "count") = 0;
     required_array(ports, capacity, "ports");
-    const auto write = [&](const Network& network) {
+    with_network(model, [&](const Network& network) {
       *count = detail::count_of(network.*list);
       for (std::size_t i = 0; i < std::min(capacity, *count); ++i) {
         core::write_item(to_c(port_of((network.*list)[i])), ports, i, stride);
       }
-    };
-    if (is_session(model)) {
-      write(Entered<SessionObject>(model)->network());
-    } else {
-      write(Entered<ModelObject>(model)->network);
-    }
+    });
   });
 }
 
@@ -156,6 +162,49 @@ bp_status bp_model_list_defaults(bp_model model, bp_port* ports, uint32_t stride
 bp_status bp_model_list_outputs(bp_model model, bp_port* ports, uint32_t stride, uint32_t capacity,
                                 uint32_t* count) {
   return list_ports(model, &Network::outputs, ports, stride, capacity, count);
+}
+
+bp_status bp_model_list_metadata(bp_model model, bp_metadata_callback report, void* user) {
+  return guarded([&] {
+    const auto& callback = required(report, "report");
+    const auto entries = with_network(
+        model, [](const Network& network) { return metadata_of(network.model_fields); });
+    for (const auto& [key, value] : entries)
+      callback(user, key.c_str(), value.c_str(), value.size());
+  });
+}
+
+bp_status bp_model_get_property(bp_model model, bp_model_property property, char* text,
+                                size_t capacity, size_t* length) {
+  return guarded([&] {
+    with_network(model, [&](const Network& network) {
+      core::write_text(property_of(network.model_fields, network.graph_fields, property), text,
+                       capacity, length);
+    });
+  });
+}
+
+bp_status bp_model_with_metadata(bp_model model, const char* key, const char* value,
+                                 bp_model* result) {
+  return guarded_create(result, [&] {
+    Network network = Entered<ModelObject>(model)->network;
+    network.model_fields = with_metadata(network.model_fields, required_text(key, "key"),
+                                         required_text(value, "value"));
+    return publish_model(std::move(network));
+  });
+}
+
+bp_status bp_model_save(bp_model model, const char* path) {
+  return guarded([&] {
+    core::write_atomically(std::string(required_text(path, "path")),
+                           {write_network(Entered<ModelObject>(model)->network)});
+  });
+}
+
+bp_status bp_onnx_inspect(const char* path, char* text, size_t capacity, size_t* length) {
+  return guarded([&] {
+    core::write_text(survey(std::string(required_text(path, "path"))), text, capacity, length);
+  });
 }
 
 bp_status bp_parse_onnx_tensor(const void* data, uint64_t bytes, bp_result* tensor) {

@@ -69,4 +69,8 @@ struct ModelObject {
   Network network;
 };
 
+inline bp_model publish_model(Network network) {
+  return publish(0, std::make_unique<ModelObject>(ModelObject{std::move(network)}));
+}
+
 }  // namespace backplane::nn

@@ -57,6 +57,16 @@ bp_status bp_session_run(bp_session session, const bp_argument* arguments, uint3
   });
 }
 
+bp_status bp_session_plan(bp_session session, const bp_argument* arguments, uint32_t argument_count,
+                          const bp_run_options* options) {
+  return guarded([&] {
+    const Entered<SessionObject> entered(session);
+    entered->plan(Request(entered->network(),
+                          required_array(arguments, argument_count, "arguments"),
+                          read_run_options(options)));
+  });
+}
+
 bp_status bp_session_preload(bp_session session) {
   return guarded([&] { Entered<SessionObject>(session)->preload(); });
 }

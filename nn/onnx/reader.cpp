@@ -77,15 +77,12 @@ void check_signatures(const Body& body) {
 }
 
 Network read_network(const Source& source, ExternalData external, CustomOperators custom) {
-  refuse_other_formats(source);
-  SplitMessage model = split_message(source, source.all(), proto::model::graph);
-  if (model.payloads.empty()) fail(BP_BAD_FILE, "it is cut short, or not ONNX: it has no graph");
-  SplitMessage graph = split_message(source, model.payloads.back(), proto::graph::initializer);
+  auto [model_fields, graph] = split_model(source);
 
   Network network;
   Unsupported unsupported;
   network.custom = std::move(custom);
-  network.model_fields = std::move(model.other_fields);
+  network.model_fields = std::move(model_fields);
   network.graph_fields = std::move(graph.other_fields);
   std::vector<Initializer> initializers;
   for (const Extent message : graph.payloads) {
@@ -110,6 +107,14 @@ Network read_network(const Source& source, ExternalData external, CustomOperator
 }
 
 }  // namespace
+
+SplitModel split_model(const Source& source) {
+  refuse_other_formats(source);
+  SplitMessage model = split_message(source, source.all(), proto::model::graph);
+  if (model.payloads.empty()) fail(BP_BAD_FILE, "it is cut short, or not ONNX: it has no graph");
+  return {std::move(model.other_fields),
+          split_message(source, model.payloads.back(), proto::graph::initializer)};
+}
 
 Network load_network(const std::string& path, CustomOperators custom) try {
   return read_network(Source::open(path), ExternalData(path), std::move(custom));

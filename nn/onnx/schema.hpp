@@ -4,13 +4,14 @@
 #include <backplane/abi/error.hpp>
 #include <protozero/pbf_reader.hpp>
 #include <string_view>
+#include <vector>
 
 namespace backplane::nn::proto {
 
 // clang-format off
-namespace model { enum { ir_version = 1, producer_name = 2, producer_version = 3, graph = 7, opset_import = 8, functions = 25 }; }
+namespace model { enum { ir_version = 1, producer_name = 2, producer_version = 3, domain = 4, model_version = 5, doc_string = 6, graph = 7, opset_import = 8, metadata_props = 14, functions = 25 }; }
 namespace opset { enum { domain = 1, version = 2 }; }
-namespace graph { enum { node = 1, name = 2, initializer = 5, input = 11, output = 12, value_info = 13, sparse_initializer = 15, metadata_props = 16 }; }
+namespace graph { enum { node = 1, name = 2, initializer = 5, doc_string = 10, input = 11, output = 12, value_info = 13, sparse_initializer = 15, metadata_props = 16 }; }
 namespace node { enum { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8, metadata_props = 9 }; }
 namespace attribute { enum { name = 1, f = 2, i = 3, s = 4, t = 5, g = 6, floats = 7, ints = 8, strings = 9, type = 20, ref_attr_name = 21 }; }
 namespace attribute_type { enum { real = 1, integer = 2, text = 3, tensor = 4, reals = 6, integers = 7 }; }
@@ -96,6 +97,24 @@ inline std::string_view find_bytes(std::string_view message, std::uint32_t numbe
   std::string_view found;
   for_each_field(message, [&](Field& field) {
     if (field.number() == number) found = field.bytes();
+  });
+  return found;
+}
+
+/// All the texts or messages with that field number.
+inline std::vector<std::string_view> all_bytes(std::string_view message, std::uint32_t number) {
+  std::vector<std::string_view> found;
+  for_each_field(message, [&](Field& field) {
+    if (field.number() == number) found.push_back(field.bytes());
+  });
+  return found;
+}
+
+/// The last integer with that field number; 0 if there is none.
+inline std::int64_t find_integer(std::string_view message, std::uint32_t number) {
+  std::int64_t found = 0;
+  for_each_field(message, [&](Field& field) {
+    if (field.number() == number) found = field.integer();
   });
   return found;
 }

@@ -15,6 +15,30 @@ void write_tensor(protozero::pbf_writer& message, const Tensor& tensor, const st
                     tensor.bytes());
 }
 
+std::string write_port(const Port& port) {
+  using protozero::pbf_writer;
+  std::string shape;
+  for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
+    std::string dim;
+    if ((*port.shape)[axis] >= 0) {
+      pbf_writer(dim).add_int64(proto::dimension::dim_value, (*port.shape)[axis]);
+    } else if (!port.symbols[axis].empty()) {
+      pbf_writer(dim).add_string(proto::dimension::dim_param, port.symbols[axis]);
+    }
+    pbf_writer(shape).add_message(proto::shape::dim, dim);
+  }
+  std::string message;
+  pbf_writer info(message);
+  info.add_string(proto::value_info::name, port.name);
+  if (port.element != 0) {
+    pbf_writer kind(info, proto::value_info::type);
+    pbf_writer tensor(kind, proto::type::tensor_type);
+    tensor.add_int32(proto::tensor_type::elem_type, element_to_onnx(port.element));
+    if (port.shape) tensor.add_message(proto::tensor_type::shape, shape);
+  }
+  return message;
+}
+
 std::string write_network(const Network& network) {
   if (network.fields_have_external_data) {
     fail(BP_UNSUPPORTED, "cannot write a model whose constants or branches have external data");

@@ -10,6 +10,9 @@ namespace backplane::nn {
 void write_tensor(protozero::pbf_writer& message, const Tensor& tensor,
                   const std::string& name = {}, Packing packing = {});
 
+/// The ValueInfoProto of a tensor, with no type if its element is 0.
+std::string write_port(const Port& port);
+
 /// The ONNX file that the network was read from, with the present tensors of its initializers
 /// inside. Copy a network, replace the tensors of its weights, and write the copy.
 std::string write_network(const Network& network);

@@ -99,6 +99,33 @@ bool fits(const TensorType& type, const Port& port) {
          (!port.shape || std::ranges::equal(type.shape, *port.shape, extent_fits));
 }
 
+void NamedAxes::add(const Port& port, Ints shape) {
+  if (port.is_sequence || port.symbols.size() != shape.size()) return;
+  for (std::size_t axis = 0; axis < shape.size() && disagreement_.empty(); ++axis) {
+    const std::string& symbol = port.symbols[axis];
+    if (symbol.empty() || symbol == "?") continue;
+    const auto [other, extent] = first_.try_emplace(symbol, &port, shape[axis]).first->second;
+    if (other == &port || extent == shape[axis]) continue;
+    disagreement_ = concat("the inputs disagree on the axis '", symbol, "': it is ", extent, " in ",
+                           quote(other->name), ", but ", shape[axis], " in ", quote(port.name));
+  }
+}
+
+void NamedAxes::blame(const Error& error) const {
+  if (error.status() != BP_INVALID_ARGUMENT || disagreement_.empty()) return;
+  fail(BP_INVALID_ARGUMENT, disagreement_, "\nIt came to light here: ", error.what());
+}
+
+void Request::blame_axes(const Error& error) const {
+  NamedAxes axes;
+  for (const Input& input : inputs) {
+    // An input that is wrong by itself throws here again.
+    const Held held = input.held();
+    if (input.argument != nullptr) axes.add(*input.port, held.type.shape);
+  }
+  axes.blame(error);
+}
+
 Request::Request(const Network& network, Span<const bp_argument> given,
                  const bp_run_options& options)
     : inputs(in_order(network, given)), body(&network.body) {

@@ -10,6 +10,19 @@ bool is_named(const bp_argument& argument);
 /// Whether the port's declaration allows a tensor of that type.
 bool fits(const TensorType& type, const Port& port);
 
+/// Finds inputs that disagree on an axis that the model names. Exporters often give unrelated axes
+/// one name, so that is no error by itself, but it is the likely cause of one.
+class NamedAxes {
+ public:
+  void add(const Port& port, Ints shape);
+  /// Throws the disagreement in place of the error, if it may have caused that.
+  void blame(const Error& error) const;
+
+ private:
+  std::map<std::string, std::pair<const Port*, std::int64_t>> first_;
+  std::string disagreement_;
+};
+
 /// The arguments and wanted outputs of one run, checked against the model. It points into the
 /// caller's arguments.
 struct Request {
@@ -25,6 +38,9 @@ struct Request {
     /// Throws BP_INVALID_ARGUMENT for a wrong type or shape.
     Held held() const;
   };
+
+  /// See NamedAxes::blame.
+  void blame_axes(const Error& error) const;
 
   /// In the model's order, and then those that stand in for defaults, in theirs.
   std::vector<Input> inputs;

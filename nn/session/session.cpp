@@ -79,8 +79,16 @@ std::vector<Output> SessionObject::run(const Request& request, const bp_run_opti
       const std::lock_guard lock(mutex_);
       if (current == deployment_) needs_recovery_ = true;
     }
+    request.blame_axes(error);
     throw;
   }
+}
+
+void SessionObject::plan(const Request& request) try {
+  RunnerLease(*this, deployment()).runner().plan(Frame(request));
+} catch (const Error& error) {
+  request.blame_axes(error);
+  throw;
 }
 
 void SessionObject::preload() {
@@ -98,7 +106,7 @@ void SessionObject::preload() {
     arguments.emplace_back().type = type.to_c();
   }
   try {
-    RunnerLease(*this, current).runner().plan(Frame(Request(*network_, arguments, {})));
+    plan(Request(*network_, arguments, {}));
   } catch (const Error& error) {
     // A run with real inputs reports it, if it is no fault of the made-up ones.
     if (error.status() == BP_DEVICE_LOST) throw;

@@ -18,6 +18,7 @@ class SessionObject {
   std::shared_ptr<Deployment> deployment();
 
   std::vector<Output> run(const Request& request, const bp_run_options& options);
+  void plan(const Request& request);
   void preload();
   void cancel();
   void trim();

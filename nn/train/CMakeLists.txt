@@ -5,6 +5,7 @@ target_sources(backplane_nn PRIVATE
   api.cpp
   batch.cpp
   checkpoint.cpp
+  cut.cpp
   definition.cpp
   device_state.cpp
   fault.cpp
@@ -15,6 +16,7 @@ target_sources(backplane_nn PRIVATE
   gradient_patterns.cpp
   gradient_reductions.cpp
   gradient_sum.cpp
+  head.cpp
   imported.cpp
   kinks.cpp
   loss.cpp
@@ -26,4 +28,5 @@ target_sources(backplane_nn PRIVATE
   step.cpp
   traced.cpp
   trainer.cpp)
+target_sources(backplane_nn PRIVATE ../onnx/metadata.cpp ../onnx/survey.cpp)
 target_link_libraries(backplane_nn PRIVATE backplane_os nlohmann_json::nlohmann_json Boost::headers)

@@ -4,7 +4,9 @@
 #include "api/objects.hpp"
 #include "onnx/reader.hpp"
 #include "platform/atomic_file.hpp"
+#include "train/cut.hpp"
 #include "train/gradient.hpp"
+#include "train/head.hpp"
 #include "train/imported.hpp"
 #include "train/traced.hpp"
 #include "train/trainer.hpp"
@@ -12,6 +14,9 @@
 template <>
 inline constexpr std::size_t backplane::core::first_size<bp_trainer_options> =
     offsetof(bp_trainer_options, trained);
+template <>
+inline constexpr std::size_t backplane::core::first_size<bp_trainer_info> =
+    offsetof(bp_trainer_info, loss_scale);
 
 namespace backplane::train {
 namespace {
@@ -122,6 +127,22 @@ bp_status bp_trace_batch_norm(bp_trace trace, const char* name, uint32_t x, doub
   });
 }
 
+bp_status bp_model_cut(bp_model model, const char* tensor, bp_model* result) {
+  return nn::guarded_create(result, [&] {
+    return nn::publish_model(
+        cut(Entered<nn::ModelObject>(model)->network, tensor != nullptr ? tensor : ""));
+  });
+}
+
+bp_status bp_model_replace_head(bp_model model, const char* tensor, const bp_network* head,
+                                uint64_t seed, bp_model* result) {
+  return nn::guarded_create(result, [&] {
+    return nn::publish_model(replace_head(Entered<nn::ModelObject>(model)->network,
+                                          tensor != nullptr ? tensor : "",
+                                          nn::read_sized(&required(head, "head")), seed));
+  });
+}
+
 bp_status bp_builder_add_gradients(bp_builder graph, uint32_t result, const uint32_t* sources,
                                    uint32_t source_count, uint32_t* gradients) {
   return guarded([&] {
@@ -221,7 +242,7 @@ bp_status bp_trainer_get_info(bp_trainer trainer, bp_trainer_info* info) {
     const TrainerLock locked(trainer);
     core::write_sized(
         bp_trainer_info{0, detail::count_of(locked->weights()), locked->trainable_elements(),
-                        locked->progress().steps, locked->progress().rate},
+                        locked->progress().steps, locked->progress().rate, locked->loss_scale()},
         info);
   });
 }
@@ -258,6 +279,16 @@ bp_status bp_trainer_write_gradient(bp_trainer trainer, const char* name, const 
   return write_part(Trainer::Part::gradient, trainer, name, values, count);
 }
 
+bp_status bp_trainer_get_gradient_buffer(bp_trainer trainer, bp_buffer* buffer) {
+  return nn::guarded_create(buffer, [&] {
+    return detail::get<bp_buffer>(bp_duplicate, TrainerLock(trainer)->share_gradients().handle());
+  });
+}
+
+bp_status bp_trainer_scale_gradients(bp_trainer trainer, double factor) {
+  return guarded([&] { TrainerLock(trainer)->scale_gradients(factor); });
+}
+
 bp_status bp_trainer_save(bp_trainer trainer, const char* path, const char* note) {
   return guarded([&] { TrainerLock(trainer)->save(path_of(path), note != nullptr ? note : ""); });
 }
@@ -278,7 +309,6 @@ bp_status bp_trainer_export(bp_trainer trainer, const char* path) {
 bp_status bp_trainer_get_model(bp_trainer trainer, bp_model* model) {
   return nn::guarded_create(model, [&] {
     const TrainerLock locked(trainer);
-    nn::Network network = nn::parse_network(locked->to_onnx(), locked->custom_operators());
-    return nn::publish(0, std::make_unique<nn::ModelObject>(nn::ModelObject{std::move(network)}));
+    return nn::publish_model(nn::parse_network(locked->to_onnx(), locked->custom_operators()));
   });
 }

@@ -65,6 +65,17 @@ void Batch::check_labels(std::int64_t classes) const {
   }
 }
 
+void Batch::check_probabilities() const {
+  if (arguments_.back()->place.buffer != 0) return;
+  // A sum of rounded shares may be slightly above 1.
+  constexpr double highest = 1.001;
+  for (const double share : nn::Tensor(types_.back(), arguments_.back()->data).reals()) {
+    if (share >= 0 && share <= highest) continue;
+    fail(BP_INVALID_ARGUMENT, "a target of the output's shape holds probabilities, from 0 to 1, ",
+         "but this one has ", share);
+  }
+}
+
 bp_binding Batch::place(std::size_t position, const DeviceState& state, const Queue& elsewhere,
                         Buffer& staging) const {
   const bp_argument& argument = *arguments_[position];

@@ -20,6 +20,9 @@ class Batch {
   /// Throws if the target is in host memory and has a label past the classes.
   void check_labels(std::int64_t classes) const;
 
+  /// The same for soft labels, which lie between 0 and 1.
+  void check_probabilities() const;
+
   /// Where the tensor is on the state's device. One from the host is copied to `staging`, which
   /// grows. So is one in a buffer, if `elsewhere` is a queue of the other device that holds it.
   bp_binding place(std::size_t position, const DeviceState& state, const Queue& elsewhere,

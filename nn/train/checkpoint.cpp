@@ -60,6 +60,9 @@ std::string header_of(const Checkpoint& checkpoint) {
                     {"steps", concat(progress.steps)},
                     {"passes", concat(progress.passes)},
                     {"note", checkpoint.note}};
+  if (progress.loss_scale != loss_scale::first) {
+    metadata["loss_scale"] = Json(progress.loss_scale).dump();
+  }
   metadata["crc32"] = checksum(metadata, checkpoint);
   header[metadata_key] = metadata;
   try {
@@ -156,8 +159,13 @@ class Reader {
   Progress progress(const Metadata& metadata) const {
     const auto rate = number<double>(metadata, "rate");
     if (!(rate >= 0 && rate <= FLT_MAX)) damaged("its rate is negative or not finite");
+    const double scale = metadata.contains("loss_scale") ? number<double>(metadata, "loss_scale")
+                                                         : loss_scale::first;
+    if (!(scale >= loss_scale::least && scale <= loss_scale::greatest)) {
+      damaged("its loss scale is out of range");
+    }
     return {number<std::uint64_t>(metadata, "seed"), number<std::uint64_t>(metadata, "steps"),
-            number<std::uint64_t>(metadata, "passes"), rate};
+            number<std::uint64_t>(metadata, "passes"), rate, static_cast<float>(scale)};
   }
 
   nn::Tensor read_tensor(const std::string& name, const Json& entry) {

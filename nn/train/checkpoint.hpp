@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/tensor.hpp"
+#include "train/loss_scale.hpp"
 
 namespace backplane::train {
 
@@ -14,6 +15,7 @@ struct Progress {
   std::uint64_t steps = 0;
   std::uint64_t passes = 0;
   double rate = 0;
+  float loss_scale = loss_scale::first;
 };
 
 struct Checkpoint {

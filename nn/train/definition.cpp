@@ -24,6 +24,10 @@ bool matches(std::string_view pattern, const Weight& weight) {
   return matches(pattern, weight.name) || (!weight.alias.empty() && matches(pattern, weight.alias));
 }
 
+std::string_view without_negation(std::string_view pattern) {
+  return pattern.substr(pattern.starts_with('!') ? 1 : 0);
+}
+
 [[noreturn]] void fail_to_find(std::string_view name, const std::vector<Weight>& weights) {
   constexpr std::size_t max_listed = 12;
   std::string names;
@@ -39,15 +43,22 @@ bool matches(std::string_view pattern, const Weight& weight) {
 NamePatterns::NamePatterns(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {}
 
 bool NamePatterns::match(const Weight& weight, bool exactly) const {
-  return std::ranges::any_of(patterns_, [&](const std::string& pattern) {
-    return !(exactly && pattern.find('*') != std::string::npos) && matches(pattern, weight);
-  });
+  bool is_matched = false;
+  for (const std::string& pattern : patterns_) {
+    if (pattern.starts_with('!')) {
+      is_matched = is_matched && !matches(without_negation(pattern), weight);
+    } else if (!exactly || pattern.find('*') == std::string::npos) {
+      is_matched = is_matched || matches(pattern, weight);
+    }
+  }
+  return is_matched;
 }
 
 void NamePatterns::require_among(const std::vector<Weight>& weights) const {
   for (const std::string& pattern : patterns_) {
-    const auto fits = [&](const Weight& weight) { return matches(pattern, weight); };
-    if (std::ranges::none_of(weights, fits)) fail_to_find(pattern, weights);
+    const std::string_view name = without_negation(pattern);
+    const auto fits = [&](const Weight& weight) { return matches(name, weight); };
+    if (std::ranges::none_of(weights, fits)) fail_to_find(name, weights);
   }
 }
 

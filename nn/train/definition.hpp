@@ -6,7 +6,8 @@ namespace backplane::train {
 
 enum class Mode { training, inference };
 
-/// One of the host's lists of names, in which * stands for any text.
+/// One of the host's lists of names, in which * stands for any text. One that starts with ! takes
+/// back what earlier ones matched.
 class NamePatterns {
  public:
   explicit NamePatterns(std::vector<std::string> patterns);
@@ -34,6 +35,8 @@ class Definition {
   /// One for each input; empty for one that has no name.
   const std::vector<std::string>& input_names() const { return input_names_; }
   const std::vector<Weight>& weights() const { return weights_; }
+  /// Whether the network itself computes in float16, whatever the trainer's precision.
+  bool has_float16() const { return has_float16_; }
   /// The index of the weight. Throws if there is none.
   std::size_t find(std::string_view name) const;
 
@@ -47,6 +50,7 @@ class Definition {
  protected:
   std::vector<std::string> input_names_;
   std::vector<Weight> weights_;
+  bool has_float16_ = false;
 };
 
 }  // namespace backplane::train

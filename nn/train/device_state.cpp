@@ -26,8 +26,10 @@ DeviceState DeviceState::copy_to(Device other) const {
     WeightBuffers& buffers = copy.weights.emplace_back();
     buffers.value = copied(weight.value);
     for (const Buffer& state : weight.state) buffers.state.push_back(copied(state));
-    if (weight.gradient) buffers.gradient = copied(weight.gradient);
+    buffers.gradient_offset = weight.gradient_offset;
   }
+  copy.gradient_bytes = gradient_bytes;
+  if (gradients) copy.gradients = copied(gradients);
   return copy;
 }
 

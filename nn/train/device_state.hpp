@@ -14,6 +14,8 @@ struct Control {
   std::uint64_t pass;  ///< With the seed, the random key.
   float rate;
   float step;  ///< From 1.
+  float loss_scale;
+  float gradient_factor;  ///< For StepKind::scale.
 };
 
 struct Metrics {
@@ -22,11 +24,11 @@ struct Metrics {
   Fault fault;
 };
 
-/// The buffers of one weight. Only a trainable one has state, or a gradient once a step was split.
+/// The buffers of one weight. Only a trainable one has state, and a gradient.
 struct WeightBuffers {
   Buffer value;
   std::vector<Buffer> state;
-  Buffer gradient;
+  std::uint64_t gradient_offset = 0;
 };
 
 /// What a trainer keeps on its device, and all its plans bind.
@@ -35,6 +37,9 @@ struct DeviceState {
   explicit DeviceState(Device opened);
 
   Buffer zeros(std::uint64_t bytes) const;
+  bp_binding gradient(std::size_t weight) const {
+    return gradients.at(weights[weight].gradient_offset);
+  }
   /// The same weights, optimizer state and gradients on another device.
   DeviceState copy_to(Device other) const;
 
@@ -44,6 +49,8 @@ struct DeviceState {
   Buffer control;
   Buffer metrics;
   std::vector<WeightBuffers> weights;
+  std::uint64_t gradient_bytes = 0;
+  Buffer gradients;  ///< Made when a step is first split.
 };
 
 }  // namespace backplane::train

@@ -81,6 +81,8 @@ class ImportedNetwork final : public Definition {
     network_.body.outputs = {file_.body.outputs[chosen]};
     for (const Port& input : file_.inputs) input_names_.push_back(input.name);
 
+    has_float16_ = std::ranges::any_of(
+        file_.weights, [](const nn::Weight& weight) { return weight.tensor.element() == BP_F16; });
     choose_weights(trainable.origins, choices);
   }
 
@@ -103,7 +105,7 @@ class ImportedNetwork final : public Definition {
       if (type == "BatchNormalization") return lower_batch_norm(context, tracing);
       return lower_with_kinks(context);
     };
-    nn::Program lowered = nn::lower(network_, inputs, options);
+    nn::Program lowered = lower_naming_axes(inputs, options);
     tracing.key(lowered.graph);
     for (const auto& [index, value] : tracing.statistics) lowered.outputs.push_back(value);
 
@@ -134,6 +136,16 @@ class ImportedNetwork final : public Definition {
     std::int64_t dropouts = 0;
     std::map<std::size_t, Value> statistics;
   };
+
+  nn::Program lower_naming_axes(Span<const TensorType> inputs,
+                                const nn::LoweringOptions& options) const try {
+    return nn::lower(network_, inputs, options);
+  } catch (const Error& error) {
+    nn::NamedAxes axes;
+    for (std::size_t i = 0; i < inputs.size(); ++i) axes.add(network_.inputs[i], inputs[i].shape);
+    axes.blame(error);
+    throw;
+  }
 
   void choose_weights(const Origins& origins, const WeightChoices& choices) {
     const std::vector<Finding> findings = find_roles(network_, origins);

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 #include <set>
 
+#include "onnx/fields.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/schema.hpp"
 #include "onnx/writer.hpp"
@@ -16,34 +15,9 @@ namespace {
 
 namespace proto = nn::proto;
 
-/// One field of a message: its payload if it has a length, and all its bytes.
-struct Field {
-  std::uint32_t tag;
-  std::string_view payload;
-  std::string_view whole;
-};
-
-std::vector<Field> fields_of(std::string_view message) {
-  std::vector<Field> fields;
-  protozero::pbf_reader reader(message.data(), message.size());
-  for (std::size_t start = 0; reader.next();) {
-    Field& field = fields.emplace_back(Field{reader.tag(), {}, {}});
-    if (reader.wire_type() == protozero::pbf_wire_type::length_delimited) {
-      const protozero::data_view view = reader.get_view();
-      field.payload = {view.data(), view.size()};
-    } else {
-      reader.skip();
-    }
-    const std::size_t end = message.size() - reader.length();
-    field.whole = message.substr(start, end - start);
-    start = end;
-  }
-  return fields;
-}
-
-void append(std::string& message, std::uint32_t tag, std::string_view payload) {
-  protozero::pbf_writer(message).add_bytes(tag, payload.data(), payload.size());
-}
+using proto::append;
+using proto::fields_of;
+using proto::RawField;
 
 bool is_uniform_vector(const nn::Tensor& tensor) {
   const std::size_t one = bp_element_size(tensor.element());
@@ -64,7 +38,7 @@ class Rewriter {
     for (const Port& output : network.outputs) outputs_.insert(output.name);
 
     result_.graph_fields.clear();
-    for (const Field& field : fields_of(network.graph_fields)) {
+    for (const RawField& field : fields_of(network.graph_fields)) {
       if (field.tag != proto::graph::node) {
         result_.graph_fields += field.whole;
       } else if (!became_initializer(field.payload)) {
@@ -130,7 +104,7 @@ class Rewriter {
     std::string result;
     int inputs = 0;
     int outputs = 0;
-    for (const Field& field : fields_of(node)) {
+    for (const RawField& field : fields_of(node)) {
       if (field.tag == proto::node::input) {
         const int position = inputs++;
         if (is_dropout && position == 2) continue;

@@ -4,6 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "train/gradient_rules.hpp"
+
 namespace backplane::train {
 namespace {
 
@@ -23,7 +25,8 @@ void require_share(double value, const char* name) {
 
 void check_rate(double rate) { require_size(rate, "learning rate"); }
 
-UpdateRule::UpdateRule(const bp_trainer_options& options) {
+UpdateRule::UpdateRule(const bp_trainer_options& options) : max_norm_(options.max_gradient_norm) {
+  require_size(max_norm_, "gradients' largest norm");
   check_rate(options.rate);
   require_size(options.weight_decay, "weight decay");
   require_size(options.epsilon, "optimizer's epsilon");
@@ -67,6 +70,19 @@ UpdateRule::UpdateRule(const bp_trainer_options& options) {
 }
 
 float UpdateRule::gradient_limit() const { return op_ == BP_OP_SGD_STEP ? INFINITY : 1e19F; }
+
+std::vector<Value> UpdateRule::clipped(Values gradients) const {
+  std::vector<Value> result(gradients.begin(), gradients.end());
+  if (max_norm_ == 0) return result;
+  std::vector<Value> squares;
+  for (const Value gradient : gradients) {
+    squares.push_back(reshape(sum_to(gradient * gradient, {}), {1}));
+  }
+  const Value norm = sqrt(sum_to(concatenate(squares, 0), {}));
+  const Value factor = minimum(max_norm_ / (norm + 1e-6), scalar_like(norm, 1));
+  for (Value& gradient : result) gradient = gradient * factor;
+  return result;
+}
 
 Value UpdateRule::add_update(Value weight, Value gradient, Values state, Value rate,
                              Value step) const {

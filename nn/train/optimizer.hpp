@@ -20,6 +20,8 @@ class UpdateRule {
   /// A gradient's magnitude must be below this, or its square would spoil the state.
   float gradient_limit() const;
 
+  /// The gradients, scaled down together if their norm is past the limit.
+  std::vector<Value> clipped(Values gradients) const;
   /// The first of the new weight and its new state.
   Value add_update(Value weight, Value gradient, Values state, Value rate, Value step) const;
 
@@ -29,6 +31,7 @@ class UpdateRule {
   std::vector<const char*> state_names_;
   std::vector<Setting> settings_;
   double first_rate_ = 0;
+  double max_norm_;
 };
 
 void check_rate(double rate);

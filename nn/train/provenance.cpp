@@ -10,15 +10,8 @@ namespace {
 
 namespace proto = nn::proto;
 
+using proto::all_bytes;
 using Texts = std::vector<std::string_view>;
-
-Texts all_bytes(std::string_view message, std::uint32_t number) {
-  Texts found;
-  proto::for_each_field(message, [&](proto::Field& field) {
-    if (field.number() == number) found.push_back(field.bytes());
-  });
-  return found;
-}
 
 std::string_view metadata(std::string_view message, std::uint32_t number, std::string_view key) {
   for (const std::string_view entry : all_bytes(message, number)) {

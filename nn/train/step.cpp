@@ -36,8 +36,7 @@ class StepBuilder {
       }
       return finish();
     }
-    const std::vector<Value> gradients =
-        add_gradients(objective.scores, objective.gradient, weights_);
+    const std::vector<Value> gradients = add_backward(objective);
     const auto [is_sound, fault] =
         judge_pass(objective.loss, report ? step_.checks.passed(report) : Value(), new_statistics_,
                    gradients, options_.rule.gradient_limit(), state_.is_cpu);
@@ -46,7 +45,8 @@ class StepBuilder {
       replace(statistics_[i], new_statistics_[i]);
     if (kind == StepKind::backward) {
       output(fault, state_.metrics.at(offsetof(Metrics, fault)));
-      for (std::size_t i = 0; i < gradients.size(); ++i) output(gradients[i], buffers(i).gradient);
+      for (std::size_t i = 0; i < gradients.size(); ++i)
+        output(gradients[i], state_.gradient(trainable_[i]));
     } else {
       step_.fault = keep_if_unsound(fault);
       if (report) step_.report = keep_if_unsound(report);
@@ -62,9 +62,24 @@ class StepBuilder {
     for (std::size_t i = 0; i < trainable_.size(); ++i) {
       const TensorType type = network_.weights()[trainable_[i]].type();
       weights_.push_back(input(type, buffers(i).value));
-      gradients.push_back(input(type, buffers(i).gradient));
+      gradients.push_back(input(type, state_.gradient(trainable_[i])));
     }
     add_updates(gradients);
+    return finish();
+  }
+
+  Step judge() {
+    const Value all = all_gradients();
+    const Verdict verdict = judge_pass(scalar_like(all, 0), {}, {}, {all},
+                                       options_.rule.gradient_limit(), state_.is_cpu);
+    output(verdict.fault, state_.metrics.at(offsetof(Metrics, fault)));
+    return finish();
+  }
+
+  Step scale() {
+    const Value all = all_gradients();
+    overwrite(all,
+              all * input({BP_F32, {}}, state_.control.at(offsetof(Control, gradient_factor))));
     return finish();
   }
 
@@ -80,6 +95,11 @@ class StepBuilder {
   void output(Value value, bp_binding place) {
     step_.outputs.push_back(place);
     graph().output(value);
+  }
+
+  Value all_gradients() {
+    const auto count = static_cast<std::int64_t>(state_.gradient_bytes / sizeof(float));
+    return input({BP_F32, {count}}, state_.gradients);
   }
 
   void overwrite(Value input, Value value) {
@@ -125,11 +145,27 @@ class StepBuilder {
     step_.batch_slots.push_back(step_.inputs.size());
     const Value target = input(batch.back(), {});
     if (options_.loss != BP_LOSS_CROSS_ENTROPY) return mean_squared_error(forward.output, target);
-    const Objective objective = cross_entropy(forward.output, target);
+    const std::vector<float>& given = options_.class_weights;
+    const Value class_weights =
+        given.empty() ? Value()
+                      : program_.constant(nn::Tensor({BP_F32, {std::ssize(given)}}, given.data()));
+    const Objective objective = cross_entropy(forward.output, target, class_weights);
+    step_.has_soft_labels = objective.classes == 0;
+    if (step_.has_soft_labels) return objective;
     // A negative label is left out of the loss, and so passes.
     nn::add_check(program_, {"label", true, 0, objective.classes - 1, "the cross-entropy loss"},
                   maximum(target, scalar_like(target, 0)));
     return objective;
+  }
+
+  std::vector<Value> add_backward(const Objective& objective) {
+    if (!options_.scales_loss) return add_gradients(objective.scores, objective.gradient, weights_);
+    const Value scale = input({BP_F32, {}}, state_.control.at(offsetof(Control, loss_scale)));
+    std::vector<Value> gradients =
+        add_gradients(objective.scores, objective.gradient * scale, weights_);
+    const Value inverse = 1.0 / scale;
+    for (Value& gradient : gradients) gradient = gradient * inverse;
+    return gradients;
   }
 
   /// No value if nothing that the pass computes needs a check.
@@ -141,7 +177,8 @@ class StepBuilder {
   }
 
   /// Gives the number of the step.
-  Value add_updates(Values gradients) {
+  Value add_updates(Values unclipped) {
+    const std::vector<Value> gradients = options_.rule.clipped(unclipped);
     const Value rate = input({BP_F32, {}}, state_.control.at(offsetof(Control, rate)));
     const Value count = input({BP_F32, {}}, state_.control.at(offsetof(Control, step)));
     for (std::size_t i = 0; i < weights_.size(); ++i) {
@@ -219,6 +256,8 @@ FaultyPass Step::failure(Fault cause, const Queue& queue, const std::string& whe
 Step prepare_step(StepKind kind, Span<const TensorType> batch, Definition& network,
                   const StepOptions& options, const DeviceState& state) {
   StepBuilder builder(network, options, state);
+  if (kind == StepKind::judge) return builder.judge();
+  if (kind == StepKind::scale) return builder.scale();
   return kind == StepKind::update ? builder.update() : builder.pass(kind, batch);
 }
 

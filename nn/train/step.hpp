@@ -9,10 +9,12 @@
 namespace backplane::train {
 
 enum class StepKind {
-  backward,  ///< Forward and backward, leaving the gradients in their buffers.
-  update,    ///< From the gradients' buffers.
-  /// Both, for a host that does not wait between them. After a fault the device itself keeps the
-  /// old weights, state and counters.
+  backward,  ///< Forward and backward, leaving the gradients in their buffer.
+  update,    ///< From the gradients' buffer.
+  judge,     ///< Finds the fault, if any, of gradients that the host has changed there.
+  scale,     ///< Multiplies the gradients there.
+  /// Forward, backward and update, for a host that does not wait between them. After a fault the
+  /// device itself keeps the old weights, state and counters.
   guarded_step,
   evaluate
 };
@@ -21,6 +23,8 @@ struct StepOptions {
   bp_loss loss;
   bp_precision precision;
   UpdateRule rule;
+  std::vector<float> class_weights;
+  bool scales_loss;
 };
 
 /// A plan with its bindings.
@@ -35,7 +39,8 @@ struct Step {
   nn::Checks checks;
   /// Theirs, if there are any. A guarded step keeps that of the same run as `fault`.
   Buffer report;
-  std::int64_t classes = 0;  ///< 0 for a loss without labels.
+  std::int64_t classes = 0;  ///< 0 unless the target holds their numbers.
+  bool has_soft_labels = false;
 
   /// Adds the time of each kernel to `spans`, unless that is null.
   void run(std::vector<ProfileSpan>* spans = nullptr) const;

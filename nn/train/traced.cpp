@@ -57,6 +57,7 @@ TracedNetwork::TracedNetwork(const bp_network& network, const WeightChoices& cho
   input_names_.resize(examples_.size());
   const Trace first(*this, examples_, Mode::inference);
   has_all_weights_ = true;
+  has_float16_ = first.has_float16();
   choices.frozen.require_among(weights_);
   choices.trained.require_among(weights_);
   for (Weight& weight : weights_) weight.frozen = choices.frozen.match(weight);
@@ -92,7 +93,8 @@ Forward TracedNetwork::trace(Span<const TensorType> inputs, Mode mode) {
   return Trace(*this, inputs, mode).take_forward();
 }
 
-std::string TracedNetwork::to_onnx(const std::vector<nn::Tensor>& values) {
+std::string TracedNetwork::to_onnx(const std::vector<nn::Tensor>& values,
+                                   const nn::ExportTarget& target) {
   const auto trace_with_batch = [this](std::int64_t batch) {
     std::vector<TensorType> inputs = examples_;
     for (TensorType& input : inputs) {
@@ -104,7 +106,7 @@ std::string TracedNetwork::to_onnx(const std::vector<nn::Tensor>& values) {
   };
   std::vector<nn::NamedTensor> named;
   for (std::size_t i = 0; i < values.size(); ++i) named.push_back({weights_[i].name, values[i]});
-  return nn::export_onnx(trace_with_batch, examples_.size(), named);
+  return nn::export_onnx(trace_with_batch, examples_.size(), named, target);
 }
 
 Trace::Trace(TracedNetwork& network, Span<const TensorType> inputs, Mode mode)
@@ -162,6 +164,15 @@ std::size_t Trace::declare(const Weight& weight, Initializer initializer) {
   network_.weights_.push_back(weight);
   network_.initializers_.push_back(initializer);
   return network_.indices_[weight.name] = weights_.size() - 1;
+}
+
+bool Trace::has_float16() const {
+  const bp_graph data = forward_.program.graph.data();
+  const GraphView graph(data);
+  for (std::uint32_t id = 0; id < graph.tensor_count(); ++id) {
+    if (graph.type(id).element == BP_F16) return true;
+  }
+  return false;
 }
 
 Value Trace::weight(const std::string& name, const Shape& shape, Initializer initializer) {

@@ -30,7 +30,10 @@ class TracedNetwork final : public Definition {
 
   nn::Tensor initial_value(std::size_t weight, std::uint64_t seed) const override;
   Forward trace(Span<const TensorType> inputs, Mode mode) override;
-  std::string to_onnx(const std::vector<nn::Tensor>& values) override;
+  std::string to_onnx(const std::vector<nn::Tensor>& values) override {
+    return to_onnx(values, {});
+  }
+  std::string to_onnx(const std::vector<nn::Tensor>& values, const nn::ExportTarget& target);
 
  private:
   friend class Trace;
@@ -49,6 +52,7 @@ class Trace {
   Trace(TracedNetwork& network, Span<const TensorType> inputs, Mode mode);
 
   Value value(std::uint32_t id) const { return {forward_.program.graph.handle(), id}; }
+  bool has_float16() const;
   Value weight(const std::string& name, const Shape& shape, Initializer initializer);
   Value dropout(Value x, double ratio);
   Value batch_norm(const std::string& name, Value x, double momentum, double epsilon);

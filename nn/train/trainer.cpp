@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <backplane/host/boundary.hpp>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -11,12 +12,28 @@ namespace {
 
 constexpr std::size_t plan_limit = 16;
 
-StepOptions step_options(const bp_trainer_options& options) {
+/// So that each gradient can be read in whole vectors on any device.
+constexpr std::uint64_t gradient_alignment = 256;
+
+std::vector<float> class_weights_of(const bp_trainer_options& options) {
+  const Span<const float> given =
+      core::required_array(options.class_weights, options.class_weight_count, "class_weights");
+  if (!given.empty() && options.loss != BP_LOSS_CROSS_ENTROPY) {
+    fail(BP_INVALID_ARGUMENT, "only the cross-entropy loss takes class weights");
+  }
+  for (const float weight : given) {
+    if (weight >= 0 && std::isfinite(weight)) continue;
+    fail(BP_INVALID_ARGUMENT, "a class weight is ", weight,
+         "; each must be finite, and not negative");
+  }
+  return {given.begin(), given.end()};
+}
+
+StepOptions step_options(const bp_trainer_options& options, const Definition& network) {
   if (options.loss > BP_LOSS_OUTPUT) core::refuse_unknown(options.loss, "loss");
-  // Small gradients would vanish in float16. TF32 has its digits, and the range of float32.
   const bp_precision precision = core::known_precision(options.precision);
-  return {options.loss, precision == BP_PRECISION_F16 ? bp_precision{BP_PRECISION_TF32} : precision,
-          UpdateRule(options)};
+  return {options.loss, precision, UpdateRule(options), class_weights_of(options),
+          precision == BP_PRECISION_F16 || network.has_float16()};
 }
 
 std::string state_entry(const std::string& weight, const char* state) {
@@ -33,7 +50,7 @@ bool is_below(Span<const float> values, float limit) {
 Trainer::Trainer(Device device, std::unique_ptr<Definition> network,
                  const bp_trainer_options& options)
     : network_(std::move(network)),
-      options_(step_options(options)),
+      options_(step_options(options, *network_)),
       progress_{.seed = options.seed, .rate = options_.rule.first_rate()},
       state_(std::move(device)) {
   if (trainable_elements() == 0) {
@@ -45,8 +62,11 @@ Trainer::Trainer(Device device, std::unique_ptr<Definition> network,
     WeightBuffers& buffers = state_.weights.emplace_back();
     buffers.value = state_.device.allocate(initial.bytes());
     state_.queue.write(buffers.value, initial.data(), initial.bytes());
-    while (weights()[index].trainable() &&
-           buffers.state.size() < options_.rule.state_names().size()) {
+    if (!weights()[index].trainable()) continue;
+    buffers.gradient_offset = state_.gradient_bytes;
+    state_.gradient_bytes +=
+        (initial.bytes() + gradient_alignment - 1) / gradient_alignment * gradient_alignment;
+    while (buffers.state.size() < options_.rule.state_names().size()) {
       buffers.state.push_back(state_.zeros(initial.bytes()));
     }
   }
@@ -95,10 +115,8 @@ Step& Trainer::plan(StepKind kind, const std::vector<TensorType>& batch) {
   }
   // An old plan may be about to go, and holds the fault of its latest runs.
   settle();
-  for (std::size_t index = 0; kind == StepKind::backward && index < weights().size(); ++index) {
-    const Weight& weight = weights()[index];
-    Buffer& gradient = state_.weights[index].gradient;
-    if (weight.trainable() && !gradient) gradient = state_.zeros(weight.type().bytes());
+  if (kind == StepKind::backward && !state_.gradients) {
+    state_.gradients = state_.zeros(state_.gradient_bytes);
   }
   plans_.push_front({kind, batch, prepare_step(kind, batch, *network_, options_, state_)});
   if (plans_.size() > plan_limit) plans_.pop_back();
@@ -115,15 +133,20 @@ bool Trainer::move_to_next_device() {
   return true;
 }
 
-void Trainer::write_control() const {
-  const Control control{progress_.seed, progress_.passes, static_cast<float>(progress_.rate),
-                        static_cast<float>(progress_.steps + 1)};
+void Trainer::write_control(float gradient_factor) const {
+  const Control control{progress_.seed,
+                        progress_.passes,
+                        static_cast<float>(progress_.rate),
+                        static_cast<float>(progress_.steps + 1),
+                        progress_.loss_scale,
+                        gradient_factor};
   state_.queue.write(state_.control, &control, sizeof control);
 }
 
 const Step& Trainer::bound(StepKind kind, const Batch& batch) {
   Step& step = plan(kind, batch.types());
   if (step.classes > 0) batch.check_labels(step.classes);
+  if (step.has_soft_labels) batch.check_probabilities();
   staging_.resize(batch.types().size());
   for (std::size_t i = 0; i < staging_.size(); ++i) {
     step.inputs[step.batch_slots[i]] = batch.place(i, state_, first_queue_, staging_[i]);
@@ -137,16 +160,33 @@ double Trainer::learn(const Batch& batch, bool updates, std::vector<ProfileSpan>
   const Step& step = bound(StepKind::backward, batch);
   has_gradients_ = false;
   unfit_gradients_.clear();
-  step.run(spans);
-  Metrics metrics{};
-  state_.queue.read(state_.metrics, &metrics, sizeof metrics);
+  const Metrics metrics = run_backward(step, spans);
   if (metrics.fault != Fault::none) {
     throw step.failure(metrics.fault, state_.queue, concat("at step ", progress_.steps + 1));
   }
   ++progress_.passes;
+  if (options_.scales_loss) {
+    progress_.loss_scale = loss_scale::after_success(progress_.loss_scale, progress_.passes);
+  }
   if (updates) apply_gradients(spans);
   has_gradients_ = !updates;
   return metrics.loss;
+}
+
+Metrics Trainer::run_backward(const Step& step, std::vector<ProfileSpan>* spans) {
+  for (const float before = progress_.loss_scale;;) {
+    if (spans != nullptr) spans->clear();
+    step.run(spans);
+    Metrics metrics{};
+    state_.queue.read(state_.metrics, &metrics, sizeof metrics);
+    if (metrics.fault != Fault::gradient || !options_.scales_loss ||
+        progress_.loss_scale <= loss_scale::least) {
+      if (metrics.fault != Fault::none) progress_.loss_scale = before;
+      return metrics;
+    }
+    progress_.loss_scale = loss_scale::after_overflow(progress_.loss_scale);
+    write_control();
+  }
 }
 
 void Trainer::apply_gradients(std::vector<ProfileSpan>* spans) {
@@ -171,15 +211,44 @@ std::vector<ProfileSpan> Trainer::profile(Span<const bp_argument> batch) {
   return spans;
 }
 
+void Trainer::require_gradients() const {
+  if (has_gradients_) return;
+  fail(BP_INVALID_ARGUMENT, "there are no gradients; call backward first, since step keeps none");
+}
+
+const Buffer& Trainer::share_gradients() {
+  require_gradients();
+  shares_gradients_ = true;
+  return state_.gradients;
+}
+
+void Trainer::scale_gradients(double factor) {
+  if (!(std::abs(factor) <= FLT_MAX)) fail(BP_INVALID_ARGUMENT, "the factor must be finite");
+  share_gradients();
+  prepare({StepKind::scale}, {});
+  write_control(static_cast<float>(factor));
+  plan(StepKind::scale, {}).run();
+  state_.queue.wait();
+}
+
+void Trainer::require_fit_gradients() {
+  constexpr const char* unfit =
+      " is NaN, infinite or too large for the optimizer, so the update has changed nothing";
+  if (shares_gradients_) {
+    prepare({StepKind::judge}, {});
+    plan(StepKind::judge, {}).run();
+    Metrics metrics{};
+    state_.queue.read(state_.metrics, &metrics, sizeof metrics);
+    if (metrics.fault != Fault::none) fail(BP_FAILED, "a gradient in the buffer", unfit);
+  } else if (!unfit_gradients_.empty()) {
+    fail(BP_FAILED, "the gradient that was written for '", *unfit_gradients_.begin(), "'", unfit);
+  }
+}
+
 void Trainer::update() {
   report_skipped_steps();
-  if (!has_gradients_) {
-    fail(BP_INVALID_ARGUMENT, "there are no gradients to update with; call backward first");
-  }
-  if (!unfit_gradients_.empty()) {
-    fail(BP_FAILED, "the gradient that was written for '", *unfit_gradients_.begin(),
-         "' is NaN, infinite or too large for the optimizer, so the update has changed nothing");
-  }
+  require_gradients();
+  require_fit_gradients();
   prepare({StepKind::update}, {});
   write_control();
   apply_gradients(nullptr);
@@ -188,7 +257,8 @@ void Trainer::update() {
 void Trainer::enqueue_step(Span<const bp_argument> arguments) {
   const Batch batch = checked(arguments);
   // A CPU's run is over when it returns, so the host can decide on the update at no cost.
-  if (state_.is_cpu) {
+  // With a scaled loss it must, since it repeats a pass that overflows.
+  if (state_.is_cpu || options_.scales_loss) {
     try {
       learn(batch, true);
     } catch (const FaultyPass& fault) {
@@ -252,9 +322,7 @@ Metrics Trainer::evaluate(Span<const bp_argument> arguments) {
 }
 
 std::vector<Trainer::Stored> Trainer::select(Part part, const char* name, std::size_t count) const {
-  if (part == Part::gradient && !has_gradients_) {
-    fail(BP_INVALID_ARGUMENT, "there are no gradients; backward keeps them, and step does not");
-  }
+  if (part == Part::gradient) require_gradients();
   const std::size_t named = name != nullptr ? network_->find(name) : 0;
   std::vector<Stored> chosen;
   std::size_t elements = 0;
@@ -264,9 +332,9 @@ std::vector<Trainer::Stored> Trainer::select(Part part, const char* name, std::s
     if (part == Part::gradient && !weight.trainable()) {
       fail(BP_INVALID_ARGUMENT, "'", weight.name, "' is not trained, and so has no gradient");
     }
-    const WeightBuffers& buffers = state_.weights[index];
     chosen.push_back(
-        {weight.name, weight.type(), part == Part::weight ? buffers.value : buffers.gradient});
+        {weight.name, weight.type(),
+         part == Part::weight ? bp_binding(state_.weights[index].value) : state_.gradient(index)});
     elements += static_cast<std::size_t>(product(weight.shape));
   }
   if (count != elements) {

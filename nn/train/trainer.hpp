@@ -19,6 +19,7 @@ class Trainer {
   const std::vector<Weight>& weights() const { return network_->weights(); }
   const Progress& progress() const { return progress_; }
   std::uint64_t trainable_elements() const;
+  float loss_scale() const { return options_.scales_loss ? progress_.loss_scale : 1; }
   void set_rate(double rate);
 
   const Device& device() const { return state_.device; }
@@ -37,6 +38,10 @@ class Trainer {
   /// A null name means all the trainable weights.
   void read(Part part, const char* name, Span<float> values) const;
   void write(Part part, const char* name, Span<const float> values);
+
+  /// The gradients' buffer, which the host may change from now on.
+  const Buffer& share_gradients();
+  void scale_gradients(double factor);
 
   void save(const std::string& path, const std::string& note);
   void load(const std::string& path);
@@ -61,11 +66,15 @@ class Trainer {
   void prepare(std::initializer_list<StepKind> kinds, const std::vector<TensorType>& batch);
   Step& plan(StepKind kind, const std::vector<TensorType>& batch);
   bool move_to_next_device();
-  void write_control() const;
+  void write_control(float gradient_factor = 1) const;
   /// The plan for the batch, ready to run.
   const Step& bound(StepKind kind, const Batch& batch);
   /// Runs a backward pass, and then perhaps the update. `spans` may be null.
   double learn(const Batch& batch, bool updates, std::vector<ProfileSpan>* spans = nullptr);
+  /// Lowers the loss scale for as long as that may cure an overflow.
+  Metrics run_backward(const Step& step, std::vector<ProfileSpan>* spans);
+  void require_gradients() const;
+  void require_fit_gradients();
   void apply_gradients(std::vector<ProfileSpan>* spans);
   /// Waits for the guarded steps, and takes back the counts of those that the device skipped.
   void settle();
@@ -84,6 +93,7 @@ class Trainer {
   std::vector<Buffer> staging_;  ///< One for each tensor of a batch.
   std::list<Prepared> plans_;    ///< The most recently used first.
   bool has_gradients_ = false;
+  bool shares_gradients_ = false;  ///< If so, only the device can tell whether they are fit.
   std::set<std::string> unfit_gradients_;  ///< Those that the host wrote, and no update may use.
   bool has_guarded_steps_ = false;         ///< If so, the device's counters are the true ones.
   std::uint64_t skipped_ = 0;              ///< Enqueued steps, since the last report.

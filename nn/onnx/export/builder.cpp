@@ -3,7 +3,6 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "onnx/schema.hpp"
-#include "onnx/tensor_proto.hpp"
 #include "onnx/writer.hpp"
 
 namespace backplane::nn {
@@ -12,7 +11,6 @@ namespace {
 using protozero::pbf_writer;
 
 constexpr int exported_ir_version = 9;
-constexpr int exported_opset = 20;
 
 int write_value(pbf_writer& attribute, std::int64_t value) {
   attribute.add_int64(proto::attribute::i, value);
@@ -43,25 +41,17 @@ int write_value(pbf_writer& attribute, const Tensor& value) {
 }  // namespace
 
 std::string OnnxBuilder::unique(std::string wanted) {
+  wanted.insert(0, prefix_);
   while (!names_.insert(wanted).second) wanted += '_';
   return wanted;
 }
 
 void OnnxBuilder::port(std::uint32_t tag, const std::string& name, const TensorType& type) {
-  std::string shape;
+  Port declared{name, type.element, type.shape, {}};
   for (const std::int64_t extent : type.shape) {
-    std::string dim;
-    if (extent >= 0) pbf_writer(dim).add_int64(proto::dimension::dim_value, extent);
-    if (extent == batch) pbf_writer(dim).add_string(proto::dimension::dim_param, "batch");
-    pbf_writer(shape).add_message(proto::shape::dim, dim);
+    declared.symbols.emplace_back(extent == batch ? "batch" : "");
   }
-  pbf_writer graph(network_.graph_fields);
-  pbf_writer info(graph, tag);
-  info.add_string(proto::value_info::name, name);
-  pbf_writer kind(info, proto::value_info::type);
-  pbf_writer tensor(kind, proto::type::tensor_type);
-  tensor.add_int32(proto::tensor_type::elem_type, element_to_onnx(type.element));
-  tensor.add_message(proto::tensor_type::shape, shape);
+  pbf_writer(network_.graph_fields).add_message(tag, write_port(declared));
 }
 
 void OnnxBuilder::input(const std::string& name, const TensorType& type) {
@@ -108,7 +98,7 @@ std::string OnnxBuilder::finish() {
   model.add_int64(proto::model::ir_version, exported_ir_version);
   model.add_string(proto::model::producer_name, "backplane");
   model.add_string(proto::model::producer_version, bp_version());
-  pbf_writer(model, proto::model::opset_import).add_int64(proto::opset::version, exported_opset);
+  pbf_writer(model, proto::model::opset_import).add_int64(proto::opset::version, opset_);
   return write_network(network_);
 }
 

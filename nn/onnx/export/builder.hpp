@@ -9,7 +9,15 @@
 
 namespace backplane::nn {
 
-/// Puts together an ONNX file of opset 20. Values go by name.
+/// By default a file of its own. Otherwise its nodes are meant to join another model's.
+struct ExportTarget {
+  std::int64_t opset = 20;
+  std::string prefix = {};              ///< Of each new name.
+  std::string input = {};               ///< The name of the first input, if it has one already.
+  std::vector<std::string> taken = {};  ///< Names to avoid.
+};
+
+/// Puts together an ONNX file. Values go by name.
 class OnnxBuilder {
  public:
   using Names = std::vector<std::string>;
@@ -18,6 +26,13 @@ class OnnxBuilder {
     std::variant<std::int64_t, float, std::string, Shape, Tensor> value;
   };
   using Attributes = std::vector<Attribute>;
+
+  explicit OnnxBuilder(const ExportTarget& target)
+      : opset_(target.opset),
+        prefix_(target.prefix),
+        names_(target.taken.begin(), target.taken.end()) {}
+
+  std::int64_t opset() const { return opset_; }
 
   /// The wanted name, or one like it if that is taken.
   std::string unique(std::string wanted);
@@ -49,6 +64,8 @@ class OnnxBuilder {
  private:
   void port(std::uint32_t tag, const std::string& name, const TensorType& type);
 
+  std::int64_t opset_;
+  std::string prefix_;
   Network network_;
   std::set<std::string> names_;
   int count_ = 0;

@@ -39,7 +39,8 @@ class Exporter {
  public:
   using Names = OnnxBuilder::Names;
 
-  explicit Exporter(const Traces& traces) : first_(*traces[0]) {
+  Exporter(const Traces& traces, const ExportTarget& target)
+      : first_(*traces[0]), file_(target), batch_source_(target.input) {
     for (std::size_t i = 0; i < traces.size(); ++i) {
       data_[i] = traces[i]->graph.data();
       if (traces[i]->output != first_.output || view(i).node_count() != view(0).node_count()) {
@@ -64,6 +65,7 @@ class Exporter {
       names_[inputs[i]] = file_.unique(input_count == 1 ? "input" : concat("input_", i));
       file_.input(names_[inputs[i]], port_type(inputs[i]));
     }
+    if (!batch_source_.empty()) names_[inputs[0]] = batch_source_;
     const std::string output = file_.unique("output");
     batch_source_ = names_[inputs[0]];
     for (const NodeView node : view(0)) {
@@ -115,6 +117,9 @@ class Exporter {
 
   std::string write_layer(const LayerMark& mark, const Names& inputs) {
     if (mark.kind == LayerMark::Kind::dropout) {
+      if (file_.opset() < 12) {
+        return file_.add("Dropout", {inputs[0]}, {{"ratio", static_cast<float>(mark.share)}});
+      }
       return file_.add("Dropout", {inputs[0], file_.scalar(BP_F32, mark.share)});
     }
     return file_.add("BatchNormalization", inputs,
@@ -154,15 +159,15 @@ TracedGraph trace_probe(const Tracer& trace, std::int64_t batch) {
 }  // namespace
 
 std::string export_onnx(const Tracer& trace, std::size_t input_count,
-                        Span<const NamedTensor> weights) {
+                        Span<const NamedTensor> weights, const ExportTarget& target) {
   try {
     const TracedGraph first = trace_probe(trace, probe_batches[0]);
     const TracedGraph second = trace_probe(trace, probe_batches[1]);
     const TracedGraph third = trace_probe(trace, probe_batches[2]);
-    return Exporter({&first, &second, &third}).write(input_count, weights);
+    return Exporter({&first, &second, &third}, target).write(input_count, weights);
   } catch (const BatchIsFixed&) {
     const TracedGraph only = trace(0);
-    return Exporter({&only, &only, &only}).write(input_count, weights);
+    return Exporter({&only, &only, &only}, target).write(input_count, weights);
   }
 }
 

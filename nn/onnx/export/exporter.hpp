@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "onnx/export/builder.hpp"
 #include "onnx/tensor_proto.hpp"
 
 namespace backplane::nn {
@@ -31,6 +32,6 @@ using Tracer = std::function<TracedGraph(std::int64_t batch)>;
 /// A graph has fixed shapes, so this traces several batch sizes and sees which numbers follow them.
 /// If anything but extents and positions does, or not linearly, the batch stays fixed.
 std::string export_onnx(const Tracer& trace, std::size_t input_count,
-                        Span<const NamedTensor> weights);
+                        Span<const NamedTensor> weights, const ExportTarget& target = {});
 
 }  // namespace backplane::nn

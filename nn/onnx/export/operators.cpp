@@ -41,6 +41,7 @@ class OperatorWriter {
       : context_(context), file_(context.file), node_(context.traces[0]), x_(context.inputs) {}
 
   Names write() {
+    if (node_.op() == BP_OP_GELU && file_.opset() < 20) return {spelled_out_gelu()};
     if (const char* name = plain_name(node_.op())) return {file_.add(name, x_)};
     if (node_.op() != BP_OP_TOP_K) return {one_output()};
     const Names outputs{file_.fresh_name(), file_.fresh_name()};
@@ -83,10 +84,10 @@ class OperatorWriter {
         return file_.add(
             "AveragePool", x_,
             geometry({window(), {"count_include_pad", node_.integer(BP_ATTR_COUNT_PADS)}}));
-      case BP_OP_SOFTMAX: return file_.add("Softmax", x_, {axis()});
-      case BP_OP_LOG_SOFTMAX: return file_.add("LogSoftmax", x_, {axis()});
+      case BP_OP_SOFTMAX: return softmax("Softmax");
+      case BP_OP_LOG_SOFTMAX: return softmax("LogSoftmax");
       case BP_OP_LAYER_NORM: return layer_norm();
-      case BP_OP_RMS_NORM: return rms_norm();
+      case BP_OP_RMS_NORM: return rms_norm(x_[0]);
       case BP_OP_ATTENTION: return attention();
       default: refuse("");
     }
@@ -104,9 +105,9 @@ class OperatorWriter {
   OnnxBuilder::Attribute groups() const { return {"group", node_.integer(BP_ATTR_GROUPS)}; }
   OnnxBuilder::Attribute window() const { return {"kernel_shape", list(BP_ATTR_WINDOW)}; }
   Attributes geometry(Attributes more) const {
-    more.insert(more.end(), {{"strides", list(BP_ATTR_STRIDES)},
-                             {"pads", list(BP_ATTR_PADS)},
-                             {"dilations", list(BP_ATTR_DILATIONS)}});
+    more.insert(more.end(), {{"strides", list(BP_ATTR_STRIDES)}, {"pads", list(BP_ATTR_PADS)}});
+    const Shape dilations = list(BP_ATTR_DILATIONS);
+    if (product(dilations) != 1) more.push_back({"dilations", dilations});
     return more;
   }
 
@@ -126,7 +127,8 @@ class OperatorWriter {
         throw BatchIsFixed();
       }
     }
-    const std::string batch = file_.add("Shape", {context_.batch_source}, {{"end", 1}});
+    const std::string batch =
+        file_.add("Gather", {file_.add("Shape", {context_.batch_source}), file_.integers({0})});
     return file_.add("Add",
                      {file_.add("Mul", {batch, file_.integers(slope)}), file_.integers(offset)});
   }
@@ -171,8 +173,10 @@ class OperatorWriter {
       shape[i] = -1;
       ++varying;
     }
+    Attributes attributes;
+    if (file_.opset() >= 14) attributes.push_back({"allowzero", varying != 1});
     return file_.add("Reshape", {x_[0], varying > 1 ? output_shape() : file_.integers(shape)},
-                     {{"allowzero", varying != 1}});
+                     attributes);
   }
 
   std::string slice() {
@@ -217,7 +221,28 @@ class OperatorWriter {
 
   std::string reduce(const char* name) {
     const Shape axes = list(BP_ATTR_AXES);
-    return axes.empty() ? x_[0] : file_.add(name, {x_[0], file_.integers(axes)});
+    return axes.empty() ? x_[0] : reduce(name, x_[0], axes);
+  }
+
+  std::string reduce(const char* name, const std::string& x, const Shape& axes) {
+    const bool takes_tensor = file_.opset() >= (std::string_view(name) == "ReduceSum" ? 13 : 18);
+    return takes_tensor ? file_.add(name, {x, file_.integers(axes)})
+                        : file_.add(name, {x}, {{"axes", axes}});
+  }
+
+  std::int64_t last_axis() const { return std::ssize(node_.output_type().shape) - 1; }
+
+  std::string softmax(const char* name) {
+    if (file_.opset() < 13 && node_.integer(BP_ATTR_AXIS) != last_axis()) {
+      refuse(" along an inner axis, before opset 13,");
+    }
+    return file_.add(name, x_, {axis()});
+  }
+
+  std::string spelled_out_gelu() {
+    const std::string curve = file_.add("Erf", {file_.add("Div", {x_[0], number(std::sqrt(2))})});
+    const std::string gated = file_.add("Mul", {x_[0], file_.add("Add", {curve, number(1)})});
+    return file_.add("Mul", {gated, number(0.5)});
   }
 
   std::string swapped(std::size_t input) {
@@ -230,7 +255,7 @@ class OperatorWriter {
   std::string matmul() {
     const bool a = node_.flag(BP_ATTR_TRANSPOSE_A);
     const bool b = node_.flag(BP_ATTR_TRANSPOSE_B);
-    if (node_.output_type().rank() == 2 && is_float(element())) {
+    if (node_.output_type().rank() == 2 && is_float(element()) && file_.opset() >= 11) {
       return file_.add("Gemm", x_, {{"transA", a}, {"transB", b}});
     }
     return file_.add("MatMul", {a ? swapped(0) : x_[0], b ? swapped(1) : x_[1]});
@@ -249,6 +274,11 @@ class OperatorWriter {
   }
 
   std::string layer_norm() {
+    if (file_.opset() < 17) {
+      const std::string y =
+          rms_norm(file_.add("Sub", {x_[0], reduce("ReduceMean", x_[0], {last_axis()})}));
+      return x_.size() > 2 ? file_.add("Add", {y, x_[2]}) : y;
+    }
     Names inputs = x_;
     if (inputs.size() == 1) {
       inputs.push_back(
@@ -258,12 +288,11 @@ class OperatorWriter {
                      {{"epsilon", static_cast<float>(node_.real(BP_ATTR_EPSILON))}});
   }
 
-  std::string rms_norm() {
-    const std::string square = file_.add("Mul", {x_[0], x_[0]});
-    const std::string power = file_.add("ReduceMean", {square, file_.integers({-1})});
+  std::string rms_norm(const std::string& x) {
+    const std::string power = reduce("ReduceMean", file_.add("Mul", {x, x}), {last_axis()});
     const std::string root =
         file_.add("Sqrt", {file_.add("Add", {power, number(node_.real(BP_ATTR_EPSILON))})});
-    const std::string y = file_.add("Div", {x_[0], root});
+    const std::string y = file_.add("Div", {x, root});
     return x_.size() > 1 ? file_.add("Mul", {y, x_[1]}) : y;
   }
 
@@ -280,9 +309,9 @@ class OperatorWriter {
           file_.add("Less", {count_to(tokens(0), 1), count_to(tokens(1), 0)});
       scores = file_.add("Where", {is_ahead, number(-HUGE_VAL), scores});
     }
-    std::string weights = file_.add("Softmax", {scores});
+    std::string weights = file_.add("Softmax", {scores}, {{"axis", last_axis()}});
     if (x_.size() > 3) {
-      const std::string best = file_.add("ReduceMax", {scores, file_.integers({-1})});
+      const std::string best = reduce("ReduceMax", scores, {last_axis()});
       weights =
           file_.add("Where", {file_.add("Equal", {best, number(-HUGE_VAL)}), number(0), weights});
     }

@@ -42,6 +42,39 @@ BP_API bp_status bp_model_list_outputs(bp_model model, bp_port* ports, uint32_t 
 BP_API bp_status bp_model_list_defaults(bp_model model, bp_port* ports, uint32_t stride,
                                         uint32_t capacity, uint32_t* count);
 
+/* Reports on this thread each entry of the model's metadata, in the order of their keys. The texts
+ * end with a NUL, and are valid during the callback only. A session can stand in for its model. */
+typedef void (*bp_metadata_callback)(void* user, const char* key, const char* value,
+                                     size_t value_length);
+BP_API bp_status bp_model_list_metadata(bp_model model, bp_metadata_callback report, void* user);
+
+typedef uint32_t bp_model_property;
+enum {
+  BP_MODEL_PRODUCER = 0,
+  BP_MODEL_PRODUCER_VERSION = 1,
+  BP_MODEL_DOMAIN = 2,
+  BP_MODEL_VERSION = 3, /* A decimal number. */
+  BP_MODEL_DESCRIPTION = 4,
+  BP_MODEL_GRAPH_NAME = 5,
+  BP_MODEL_GRAPH_DESCRIPTION = 6
+};
+
+/* Copies what fits of the text, and sets `length` to that of the whole. It is empty if the model
+ * does not say. A session can stand in for its model. */
+BP_API bp_status bp_model_get_property(bp_model model, bp_model_property property, char* text,
+                                       size_t capacity, size_t* length);
+
+/* A new model that has this entry in its metadata, and shares the weights. */
+BP_API bp_status bp_model_with_metadata(bp_model model, const char* key, const char* value,
+                                        bp_model* result);
+
+/* Writes an ONNX file that holds the weights. Whatever goes wrong, an earlier one stays whole. */
+BP_API bp_status bp_model_save(bp_model model, const char* path);
+
+/* Describes an ONNX file in JSON, as `backplane inspect` does, but without the devices. It reads no
+ * weights, and takes a file that bp_model_load gives BP_UNSUPPORTED for. */
+BP_API bp_status bp_onnx_inspect(const char* path, char* text, size_t capacity, size_t* length);
+
 /* A tensor that the host now owns. A sequence has the element type 0, and so has an optional
  * without a value, which has no owner either. This struct never grows. */
 typedef struct bp_result {

@@ -5,6 +5,7 @@
 #include <backplane/abi/float16.hpp>
 #include <backplane/abi/tensor_type.hpp>
 #include <backplane/host/handle.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,7 +35,19 @@ inline std::string declared_type(const Port& port) {
                 ']');
 }
 
+using Metadata = std::map<std::string, std::string>;
+
 namespace detail {
+
+inline Metadata list_metadata(bp_handle handle) {
+  // The library turns an exception from the callback into a status.
+  const auto collect = [](void* user, const char* key, const char* value, std::size_t length) {
+    (*static_cast<Metadata*>(user))[key].assign(value, length);
+  };
+  Metadata entries;
+  check(bp_model_list_metadata(handle, collect, &entries));
+  return entries;
+}
 
 template <class Function>
 std::vector<Port> list_ports(Function list, bp_handle handle) {
@@ -75,7 +88,23 @@ class Model : public Handle {
     return detail::list_ports(bp_model_list_defaults, handle());
   }
   std::vector<Port> outputs() const { return detail::list_ports(bp_model_list_outputs, handle()); }
+
+  Metadata metadata() const { return detail::list_metadata(handle()); }
+  std::string property(bp_model_property which) const {
+    return detail::get_text(bp_model_get_property, handle(), which);
+  }
+  Model with_metadata(const std::string& key, const std::string& value) const {
+    return Model(
+        detail::get<bp_model>(bp_model_with_metadata, handle(), key.c_str(), value.c_str()));
+  }
+
+  void save(const std::string& path) const { check(bp_model_save(handle(), path.c_str())); }
 };
+
+/// See bp_onnx_inspect.
+inline std::string inspect_onnx(const std::string& path) {
+  return detail::get_text(bp_onnx_inspect, path.c_str());
+}
 
 /// A tensor that the host owns. See bp_result.
 class Result : public Handle {

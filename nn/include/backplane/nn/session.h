@@ -79,6 +79,11 @@ BP_API bp_status bp_session_run(bp_session session, const bp_argument* arguments
                                 uint32_t argument_count, const bp_run_options* options,
                                 bp_result* results, uint32_t result_count);
 
+/* Prepares the plan that such a run would start with, and runs nothing. Only an argument that
+ * decides a shape or a branch needs its data or place. */
+BP_API bp_status bp_session_plan(bp_session session, const bp_argument* arguments,
+                                 uint32_t argument_count, const bp_run_options* options);
+
 /* Asks the session's runs in progress to end early with BP_CANCELLED, and returns at once. */
 BP_API bp_status bp_session_cancel(bp_session session);
 

@@ -111,6 +111,7 @@ class Session : public Handle {
 
   std::vector<Port> inputs() const { return detail::list_ports(bp_model_list_inputs, handle()); }
   std::vector<Port> outputs() const { return detail::list_ports(bp_model_list_outputs, handle()); }
+  Metadata metadata() const { return detail::list_metadata(handle()); }
   Device device() const { return Device(detail::get<bp_device>(bp_session_get_device, handle())); }
 
   Results run(Arguments arguments, const RunOptions& options = {}) const {
@@ -135,6 +136,13 @@ class Session : public Handle {
     return Call(detail::get<bp_call>(bp_call_create, handle(), queue.handle(),
                                      request.arguments.data(), detail::count_of(arguments),
                                      &request.options));
+  }
+
+  /// See bp_session_plan.
+  void plan(Arguments arguments, const RunOptions& options = {}) const {
+    const Request request(arguments, options);
+    check(bp_session_plan(handle(), request.arguments.data(), detail::count_of(arguments),
+                          &request.options));
   }
 
   /// See bp_session_preload. A session that is made from a path has done it.

@@ -97,6 +97,16 @@ inline Value flatten(Value x) {
   return reshape(x, {shape[0], product(Ints(shape).subspan(1))});
 }
 
+/// The mean over all axes after the batch and the channels, which leaves [batch, channels].
+inline Value global_average_pool(Value x) {
+  const Shape shape = detail::shape_of(x, 2, "global_average_pool");
+  Shape axes;
+  for (std::size_t axis = 2; axis < shape.size(); ++axis) {
+    axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  return axes.empty() ? x : reshape(mean(x, axes), {shape[0], shape[1]});
+}
+
 inline Layer dropout(double ratio) {
   return [=](const Scope& at, Value x) { return at.dropout(x, ratio); };
 }

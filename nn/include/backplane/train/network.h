@@ -6,6 +6,7 @@
 
 #include <backplane/host/builder.h>
 #include <backplane/host/memory.h>
+#include <backplane/nn/model.h>
 
 /* Valid during one call of a network's `forward`. The host does not release it. */
 typedef bp_handle bp_trace;
@@ -49,6 +50,18 @@ BP_API bp_status bp_trace_dropout(bp_trace trace, uint32_t x, double ratio, uint
  * training needs more than one value for each channel. */
 BP_API bp_status bp_trace_batch_norm(bp_trace trace, const char* name, uint32_t x, double momentum,
                                      double epsilon, uint32_t* tensor);
+
+/* A new model whose only output is the named tensor, without the nodes, weights and inputs that it
+ * does not need. NULL or "" names the input of the last Gemm, MatMul or Conv before the first
+ * output, which in a classifier holds the features. */
+BP_API bp_status bp_model_cut(bp_model model, const char* tensor, bp_model* result);
+
+/* The same with `head` after the cut, to be trained with bp_trainer_create_from_model. Its weights
+ * start from `seed`, and their names with "head.". It is written at the model's own opset, and may
+ * not depend on a free extent other than the batch. Of `head`, only `forward` and `user` count, and
+ * only during this call. */
+BP_API bp_status bp_model_replace_head(bp_model model, const char* tensor, const bp_network* head,
+                                       uint64_t seed, bp_model* result);
 
 /* Reverse-mode differentiation of any graph; it needs no trainer. Adds the nodes for the gradient
  * of the sum of `result` with respect to each source, and fills `gradients` with their tensors. If

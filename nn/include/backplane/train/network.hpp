@@ -2,7 +2,8 @@
 
 #include <backplane/train/network.h>
 
-#include <backplane/host/graph.hpp>
+#include <backplane/host/operators.hpp>
+#include <backplane/nn/model.hpp>
 #include <functional>
 #include <string>
 #include <vector>
@@ -65,6 +66,38 @@ class Layer {
  private:
   std::function<Value(const Scope&, Value)> forward_;
 };
+
+namespace detail {
+
+/// The `forward` of a bp_network whose `user` is a Network.
+inline bp_status trace_network(void* network, bp_trace trace, bp_builder graph,
+                               const std::uint32_t* inputs, std::uint32_t count,
+                               std::uint32_t* output) {
+  const auto body = [&] {
+    std::vector<Value> x;
+    for (std::uint32_t i = 0; i < count; ++i) x.emplace_back(graph, inputs[i]);
+    *output = id_in(graph, (*static_cast<Network*>(network))(Scope(trace, graph), x));
+  };
+  return capture_status(body, bp_set_last_error);
+}
+
+}  // namespace detail
+
+/// See bp_model_cut.
+inline Model cut(const Model& model, const std::string& tensor = {}) {
+  return Model(detail::get<bp_model>(bp_model_cut, model.handle(), tensor.c_str()));
+}
+
+/// See bp_model_replace_head. The head gets float32 in place of any other floats.
+inline Model replace_head(const Model& model, const Layer& head, const std::string& tensor = {},
+                          std::uint64_t seed = 0) {
+  Network network = [&head](const Scope& at, Values x) {
+    return head(at, is_float(x[0].element()) ? cast(x[0], BP_F32) : x[0]);
+  };
+  const bp_network plain{sizeof plain, 0, nullptr, detail::trace_network, &network, nullptr};
+  return Model(
+      detail::get<bp_model>(bp_model_replace_head, model.handle(), tensor.c_str(), &plain, seed));
+}
 
 /// See bp_builder_add_gradients.
 inline std::vector<Value> gradients(Value result, Values sources) {

@@ -20,7 +20,8 @@ enum {
   /* The output holds logits, or comes from a softmax or its logarithm, with the classes along the
    * last axis or axis 1. Where both fit, as with [n, 16, 16], that softmax must say which, or
    * labels with extent 1 there. The target holds int64, int32 or uint8 labels; the mean leaves out
-   * the negative ones. A label past the classes is an error. */
+   * the negative ones. A label past the classes is an error. A target of the output's own shape
+   * holds soft labels: each class's probability. */
   BP_LOSS_CROSS_ENTROPY = 0,
   BP_LOSS_MEAN_SQUARED_ERROR = 1,
   /* The network computes its own loss, the mean of its output. A batch has no target. */
@@ -38,7 +39,7 @@ enum {
 
 typedef struct bp_trainer_options {
   uint32_t size;
-  bp_precision precision; /* F16 counts as TF32, in which gradients do not underflow. */
+  bp_precision precision; /* With F16 the loss is scaled, so that gradients do not underflow. */
   bp_loss loss;
   bp_optimizer optimizer;
   double rate;         /* By default 0.01 for SGD, 0.001 for AdamW and 1 for Adadelta. */
@@ -47,7 +48,8 @@ typedef struct bp_trainer_options {
   double beta2;        /* AdamW's, by default 0.999. */
   double epsilon;      /* By default 1e-8 for AdamW and 1e-6 for Adadelta. They refuse 0. */
   uint64_t seed;
-  /* The weights to leave alone: names, in which * stands for any text. Each must match one. */
+  /* The weights to leave alone: names, in which * stands for any text. Each must match one. One
+   * that starts with ! takes back what earlier ones matched. */
   const char* const* frozen;
   uint32_t frozen_count;
   uint32_t flags;
@@ -58,6 +60,12 @@ typedef struct bp_trainer_options {
   const char* const* trained;
   uint32_t trained_count;
   uint32_t reserved;
+  /* For cross-entropy: none, or one for each class. They count as in PyTorch. */
+  const float* class_weights;
+  uint64_t class_weight_count;
+  /* An update scales the gradients down so that their joint L2 norm is at most this. 0 is no limit.
+   */
+  double max_gradient_norm;
 } bp_trainer_options;
 
 BP_API bp_status bp_trainer_create(bp_device device, const bp_network* network,
@@ -113,6 +121,7 @@ typedef struct bp_trainer_info {
   uint64_t
       steps; /* The updates so far. A skipped one counts until the trainer has waited for it. */
   double rate;
+  double loss_scale; /* 1 unless the step computes in float16. */
 } bp_trainer_info;
 
 BP_API bp_status bp_trainer_get_info(bp_trainer trainer, bp_trainer_info* info);
@@ -137,6 +146,16 @@ BP_API bp_status bp_trainer_read_gradient(bp_trainer trainer, const char* name, 
                                           uint64_t count);
 BP_API bp_status bp_trainer_write_gradient(bp_trainer trainer, const char* name,
                                            const float* values, uint64_t count);
+
+/* A new handle to the one buffer, on the trainer's device, that holds the gradients of the latest
+ * bp_trainer_backward as float32: in the order of their weights, each padded with zeros to a
+ * multiple of 256 bytes. The host may change it in place, as an all-reduce does, and must have
+ * finished when it calls bp_trainer_update. Ask after each backward, since a trainer may move. */
+BP_API bp_status bp_trainer_get_gradient_buffer(bp_trainer trainer, bp_buffer* buffer);
+
+/* Multiplies them on the device, and waits. By a rank's share of the batch, this makes the sum over
+ * the ranks a mean. */
+BP_API bp_status bp_trainer_scale_gradients(bp_trainer trainer, double factor);
 
 /* Writes a checkpoint: a safetensors file with the weights, the optimizer's state, the rate, the
  * seed and the counters. `note`, which may be NULL, is UTF-8 text of the host's own, such as its

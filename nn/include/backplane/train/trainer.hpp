@@ -39,6 +39,8 @@ struct TrainerOptions {
   std::vector<std::string> frozen = {};
   std::string output = {};
   std::vector<std::string> trained = {};
+  std::vector<float> class_weights = {};
+  double max_gradient_norm = 0;
 };
 
 struct WeightInfo {
@@ -101,6 +103,7 @@ class Trainer : public Handle {
   Device device() const { return Device(detail::get<bp_device>(bp_trainer_get_device, handle())); }
   std::uint64_t steps() const { return info().steps; }
   double rate() const { return info().rate; }
+  double loss_scale() const { return info().loss_scale; }
   void set_rate(double rate) const { check(bp_trainer_set_rate(handle(), rate)); }
 
   std::vector<WeightInfo> weights() const {
@@ -135,6 +138,12 @@ class Trainer : public Handle {
     check(bp_trainer_write_gradient(handle(), nullptr, values.data(), values.size()));
   }
 
+  /// See bp_trainer_get_gradient_buffer.
+  Buffer gradient_buffer() const {
+    return Buffer(detail::get<bp_buffer>(bp_trainer_get_gradient_buffer, handle()));
+  }
+  void scale_gradients(double factor) const { check(bp_trainer_scale_gradients(handle(), factor)); }
+
   void save(const std::string& path, const std::string& note = {}) const {
     check(bp_trainer_save(handle(), path.c_str(), note.c_str()));
   }
@@ -168,6 +177,9 @@ class Trainer : public Handle {
       plain_.output_name = options.output.c_str();
       plain_.trained = trained_.data();
       plain_.trained_count = detail::count_of(trained_);
+      plain_.class_weights = options.class_weights.data();
+      plain_.class_weight_count = options.class_weights.size();
+      plain_.max_gradient_norm = options.max_gradient_norm;
     }
     const bp_trainer_options* get() const { return &plain_; }
 
@@ -177,25 +189,15 @@ class Trainer : public Handle {
     bp_trainer_options plain_{};
   };
 
-  static bp_status forward(void* network, bp_trace trace, bp_builder graph,
-                           const std::uint32_t* inputs, std::uint32_t count,
-                           std::uint32_t* output) {
-    const auto body = [&] {
-      std::vector<Value> x;
-      for (std::uint32_t i = 0; i < count; ++i) x.emplace_back(graph, inputs[i]);
-      *output = detail::id_in(graph, (*static_cast<Network*>(network))(Scope(trace, graph), x));
-    };
-    return capture_status(body, bp_set_last_error);
-  }
-
   static bp_trainer create(const Device& device, Network network,
                            const std::vector<TensorType>& inputs, const TrainerOptions& options) {
     std::vector<bp_tensor_type> types;
     for (const TensorType& type : inputs) types.push_back(type.to_c());
     auto kept = std::make_unique<Network>(std::move(network));
     const bp_release_callback release = [](void* user) { delete static_cast<Network*>(user); };
-    const bp_network plain{sizeof plain, detail::count_of(types), types.data(), forward, kept.get(),
-                           release};
+    const bp_network plain{sizeof plain, detail::count_of(types),
+                           types.data(), detail::trace_network,
+                           kept.get(),   release};
     const auto trainer = detail::get<bp_trainer>(bp_trainer_create, device.handle(), &plain,
                                                  PlainOptions(options).get());
     static_cast<void>(kept.release());
