@@ -3,6 +3,9 @@
 //
 //   mpirun -n 2 mpi_train [CHECKPOINT]
 #include <mpi.h>
+#if __has_include(<mpi-ext.h>)
+#include <mpi-ext.h>
+#endif
 
 #include <backplane/backplane.hpp>
 #include <backplane/train.hpp>
@@ -38,6 +41,32 @@ Samples load(int first, int count) {
   return samples;
 }
 
+bool mpi_takes_gpu_memory() {
+#if defined(MPIX_CUDA_AWARE_SUPPORT) && MPIX_CUDA_AWARE_SUPPORT
+  return MPIX_Query_cuda_support() == 1;
+#else
+  return false;
+#endif
+}
+
+/// In the trainer's own buffer. Only if MPI cannot reach that, they go through the host.
+void sum_gradients(const Trainer& trainer) {
+  const Buffer buffer = trainer.gradient_buffer();
+  const auto sum = [&](float* values) {
+    const auto count = static_cast<int>(buffer.size() / sizeof(float));
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+  };
+  const Device device = trainer.device();
+  const bool is_cuda = std::string_view(device.info().family) == "cuda";
+  if (device.has(BP_FEATURE_HOST_MEMORY) || (is_cuda && mpi_takes_gpu_memory())) {
+    return sum(buffer.lend(BP_MEMORY_DEVICE).data<float>());
+  }
+  const Queue queue = device.create_queue();
+  std::vector<float> copy = queue.read<float>(buffer);
+  sum(copy.data());
+  queue.wait(queue.write(buffer, copy));
+}
+
 void train(int rank, int ranks, const char* checkpoint) {
   if (ranks > whole_batch) fail(BP_INVALID_ARGUMENT, "there are more ranks than samples");
   const int first = whole_batch * rank / ranks;
@@ -55,11 +84,8 @@ void train(int rank, int ranks, const char* checkpoint) {
   for (int step = 0; step < steps; ++step) {
     const Samples own = load(step * whole_batch + first, count);
     double loss = share * trainer.backward({{shape, own.pixels}, {{count}, own.labels}});
-    std::vector<float> gradients = trainer.flat_gradients();
-    for (float& gradient : gradients) gradient *= share;
-    MPI_Allreduce(MPI_IN_PLACE, gradients.data(), static_cast<int>(gradients.size()), MPI_FLOAT,
-                  MPI_SUM, MPI_COMM_WORLD);
-    trainer.set_flat_gradients(gradients);
+    trainer.scale_gradients(share);
+    sum_gradients(trainer);
     trainer.update();
 
     MPI_Allreduce(MPI_IN_PLACE, &loss, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);

@@ -2,16 +2,32 @@
 
 #include <backplane/host/boundary.hpp>
 
+#include "onnx/fields.hpp"
+#include "onnx/schema.hpp"
 #include "passes/block_weights.hpp"
 #include "passes/fold_weights.hpp"
 
 namespace backplane::nn {
+namespace {
+
+/// Keeps what the file says about itself, without its nodes and functions, which may hold weights.
+void keep_description(const Network& network, Network& kept) {
+  for (const proto::RawField& field : proto::fields_of(network.model_fields)) {
+    if (field.tag != proto::model::functions) kept.model_fields += field.whole;
+  }
+  for (const std::uint32_t tag : {proto::graph::name, proto::graph::doc_string}) {
+    proto::append(kept.graph_fields, tag, proto::find_bytes(network.graph_fields, tag));
+  }
+}
+
+}  // namespace
 
 SessionObject::SessionObject(Device device, const Network& network,
                              const bp_session_options& options) {
   core::known_precision(options.precision);
   Network folded = fold_weights(network);
   pack_block_weights(folded);
+  keep_description(network, folded);
   std::vector<Tensor> weights;
   for (Weight& weight : folded.weights) {
     weights.push_back(weight.tensor);

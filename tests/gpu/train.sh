@@ -25,7 +25,7 @@ check() { "$@" || { echo "FAILED: $*"; status=1; }; }
 check "$build/tests/train_test" --gtest_brief=1
 check "$python" "$(dirname "$0")/../nn/train/parity.py" "$build"
 check train 0.92 --overwrite --device cuda --epochs 10
-for precision in tf32 bf16; do check train 0.87 --overwrite --device cuda --precision $precision; done
+for precision in tf32 f16 bf16; do check train 0.87 --overwrite --device cuda --precision $precision; done
 check train 0.87 --overwrite --device cpu
 check train 0.89 --device cuda --resume --epochs 2
 check train 0.90 --device cpu --resume --epochs 3

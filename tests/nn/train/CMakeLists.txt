@@ -1,6 +1,6 @@
 backplane_add_test(train_test
-  SOURCES device_choice_test.cpp export_test.cpp fault_test.cpp gradient_test.cpp passes_test.cpp
-          trainer_test.cpp ../onnx_builder.cpp
+  SOURCES device_choice_test.cpp export_test.cpp fault_test.cpp fine_tuning_test.cpp
+          gradient_test.cpp passes_test.cpp trainer_test.cpp ../onnx_builder.cpp
   LIBRARIES Backplane::nn backplane_nn_internal
   NEEDS ${backplane_plugins} backplane_picky_remote backplane_picky_first)
 

@@ -210,6 +210,52 @@ TEST_P(FaultyStep, AsideEnqueuedStepsEqualWaitingOnes) {
   EXPECT_NEAR(enqueuing.step(good), waiting.step(good), 1e-5);
 }
 
+TEST_P(FaultyStep, AsideClippingAndWeightedSoftLabelsAreTheSameWhenEnqueued) {
+  const TrainerOptions options{
+      .optimizer = sgd(1), .class_weights = {1, 2, 3}, .max_gradient_norm = 0.01};
+  const std::vector<float> shares(12, 1.0F / 3);
+  const std::vector<Argument> soft{good[0], {{4, 3}, shares}};
+  const Trainer waiting(device, linear(3), {BP_F32, {4, 5}}, options);
+  const Trainer enqueuing(device, linear(3), {BP_F32, {4, 5}}, options);
+  const std::vector<float> before = waiting.flat_weights();
+  waiting.step(soft);
+  enqueuing.enqueue_step(soft);
+  const std::vector<float> after = enqueuing.flat_weights();
+  EXPECT_THAT(after, AllNear(waiting.flat_weights(), 1e-6F));
+  double squares = 0;
+  for (std::size_t i = 0; i < after.size(); ++i) squares += std::pow(after[i] - before[i], 2);
+  EXPECT_NEAR(std::sqrt(squares), 0.01, 1e-5);
+}
+
+TEST_P(FaultyStep, WithANaNGradientLeavesTheLossScaleAsItWas) {
+  const Layer root = [](const Scope& at, Value x) {
+    return sqrt(x * at.weight("w", {2}, BP_INIT_CONSTANT, 1));
+  };
+  const auto make = [&] {
+    return Trainer(device, root, {BP_F32, {2}}, {sgd(), BP_LOSS_OUTPUT, BP_PRECISION_F16});
+  };
+  const std::vector<float> ones{1, 1}, spoilt{1, 0};
+  expect_no_trace(make, {{{2}, ones}}, {{{2}, spoilt}}, "a gradient is NaN");
+}
+
+TEST_P(FaultyStep, WithANaNInTheSharedBufferChangesNothing) {
+  const Trainer trainer = make_classifier(adamw());
+  trainer.backward(good);
+  const std::vector<float> gradient = trainer.gradient("0.weight");
+  trainer.scale_gradients(-2);
+  const Buffer buffer = trainer.gradient_buffer();
+  const Queue queue = device.create_queue();
+  EXPECT_EQ(queue.read<float>(buffer)[7], -2 * gradient[7]);
+
+  const std::string before = state_of(trainer);
+  queue.wait(queue.write(buffer.at(8), std::vector<float>{NAN}));
+  EXPECT_THAT([&] { trainer.update(); }, FailsWith("in the buffer is NaN"));
+  EXPECT_EQ(state_of(trainer), before);
+  queue.wait(queue.write(buffer.at(8), std::vector<float>{1}));
+  trainer.update();
+  EXPECT_EQ(trainer.steps(), 1U);
+}
+
 INSTANTIATE_TEST_SUITE_P(, FaultyStep,
                          ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "picky_remote",
                                            "cuda"),
