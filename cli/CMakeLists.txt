@@ -13,9 +13,20 @@ target_link_libraries(backplane_commands PUBLIC Backplane::core nlohmann_json::n
                       PRIVATE backplane_os)
 backplane_batch(backplane_commands)
 
-foreach(command doctor run bench train check)
+foreach(command doctor inspect run bench train check)
   add_subdirectory(${command})
 endforeach()
+
+# A cross build seldom has it. The command then says so when it meets a WebP.
+find_path(WEBP_INCLUDE_DIR webp/decode.h)
+find_library(WEBP_LIBRARY webp)
+if(WEBP_INCLUDE_DIR AND WEBP_LIBRARY)
+  target_compile_definitions(backplane_commands PRIVATE BACKPLANE_HAS_WEBP)
+  target_include_directories(backplane_commands SYSTEM PRIVATE ${WEBP_INCLUDE_DIR})
+  target_link_libraries(backplane_commands PRIVATE ${WEBP_LIBRARY})
+else()
+  message(STATUS "libwebp was not found, so the command will not read WebP")
+endif()
 
 add_executable(backplane_cli main.cpp)
 target_link_libraries(backplane_cli PRIVATE backplane_commands CLI11::CLI11)

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "command.hpp"
+#include "inspect/inspect.hpp"
 #include "text.hpp"
 
 namespace backplane::cli {
@@ -88,9 +89,10 @@ int dispatch(int count, char** words) {
     std::unique_ptr<Command> command;
   } commands[] = {
       {"doctor", "Describe this machine, and say why each plugin fits or not", make_doctor()},
+      {"inspect", "Describe an ONNX model, and say which devices can run it", make_inspect()},
       {"run", "Run an ONNX model on tensors or a picture", make_run()},
       {"bench", "Compare the devices on built-in kernels or on a model", make_bench()},
-      {"train", "Train a classifier on MNIST-format data", make_train()},
+      {"train", "Train or fine-tune a classifier on pictures or arrays", make_train()},
       {"check", "Test a plugin file against the reference kernels", make_check()},
   };
 

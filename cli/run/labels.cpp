@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <backplane/abi/error.hpp>
 #include <boost/locale/encoding_utf.hpp>
+#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "file_bytes.hpp"
@@ -32,6 +33,18 @@ std::vector<std::string> read_labels(const std::string& path) {
   }
   if (labels.empty()) fail(BP_BAD_FILE, "'", path, "' holds no labels");
   return labels;
+}
+
+std::vector<std::string> labels_in(const Model& model) {
+  // Other programs use that key in their own ways.
+  const auto labels = nlohmann::json::parse(model.metadata()["labels"], nullptr, false);
+  const auto is_text = [](const nlohmann::json& label) { return label.is_string(); };
+  if (!labels.is_array() || !std::all_of(labels.begin(), labels.end(), is_text)) return {};
+  return labels.get<std::vector<std::string>>();
+}
+
+Model with_labels(const Model& model, const std::vector<std::string>& labels) {
+  return model.with_metadata("labels", nlohmann::json(labels).dump());
 }
 
 }  // namespace backplane::cli

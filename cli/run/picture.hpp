@@ -1,4 +1,4 @@
-// JPEG and PNG files. Errors speak of the file as "it", and the caller says which.
+// JPEG, PNG and WebP files. Errors speak of the file as "it", and the caller says which.
 #pragma once
 
 #include <cstddef>
@@ -32,6 +32,8 @@ class Picture {
     void operator()(std::uint8_t* pixels) const;
   };
 
+  void decode_with_stb(std::string_view file, int channels);
+  void decode_webp(std::string_view file, int channels);
   void orient(unsigned orientation);
 
   std::unique_ptr<std::uint8_t, Free> pixels_;

@@ -19,15 +19,6 @@ constexpr double crop_fraction = 224.0 / 256.0;
 constexpr double imagenet_mean[] = {0.485, 0.456, 0.406};
 constexpr double imagenet_deviation[] = {0.229, 0.224, 0.225};
 
-/// How a model's input holds pictures.
-struct Layout {
-  Shape shape;
-  int channels = 0;
-  int height = 0;
-  int width = 0;
-  bool channels_last = false;
-};
-
 bool counts_channels(std::int64_t extent) { return extent == 1 || extent == 3; }
 
 bool has_channel_axis(const Shape& shape) {
@@ -47,34 +38,6 @@ std::optional<Shape> as_four_axes(const Shape& shape) {
     if (side <= max_side && side * side == shape[1]) return Shape{shape[0], 1, side, side};
   }
   return std::nullopt;
-}
-
-std::optional<Layout> layout_of(const Port& port) {
-  const Shape declared = port.shape.value_or(Shape::filled(4, -1));
-  std::optional<Shape> found = as_four_axes(declared);
-  if (!found) return std::nullopt;
-  Shape& axes = *found;
-  const bool channels_last = !counts_channels(axes[1]) && counts_channels(axes[3]);
-  std::int64_t& channels = axes[channels_last ? 3 : 1];
-  std::int64_t& height = axes[channels_last ? 1 : 2];
-  std::int64_t& width = axes[channels_last ? 2 : 3];
-  if (axes[0] < 0) axes[0] = 1;
-  if (channels < 0) channels = 3;
-  if (height < 0) height = width < 0 ? usual_side : width;
-  if (width < 0) width = height;
-  if (!counts_channels(channels) || axes[0] < 1 || axes[0] > max_batch ||
-      std::min(height, width) < 1 || std::max(height, width) > max_side) {
-    return std::nullopt;
-  }
-
-  Layout layout{declared, static_cast<int>(channels), static_cast<int>(height),
-                static_cast<int>(width), channels_last};
-  if (has_channel_axis(declared)) {
-    layout.shape = Ints(axes).subspan(4 - declared.size());
-  } else {
-    layout.shape[0] = axes[0];
-  }
-  return layout;
 }
 
 /// The source pixels that make one pixel of the result, along one axis.
@@ -120,8 +83,40 @@ double sample(const Picture& picture, const Taps& across, const Taps& down, int 
 
 }  // namespace
 
+std::optional<PictureLayout> picture_layout(const Port& port) {
+  const Shape declared = port.shape.value_or(Shape::filled(4, -1));
+  std::optional<Shape> found = as_four_axes(declared);
+  if (!found) return std::nullopt;
+  Shape& axes = *found;
+  const bool channels_last = !counts_channels(axes[1]) && counts_channels(axes[3]);
+  std::int64_t& channels = axes[channels_last ? 3 : 1];
+  std::int64_t& height = axes[channels_last ? 1 : 2];
+  std::int64_t& width = axes[channels_last ? 2 : 3];
+  if (axes[0] < 0) axes[0] = 1;
+  if (channels < 0) channels = 3;
+  if (height < 0) height = width < 0 ? usual_side : width;
+  if (width < 0) width = height;
+  if (!counts_channels(channels) || axes[0] < 1 || axes[0] > max_batch ||
+      std::min(height, width) < 1 || std::max(height, width) > max_side) {
+    return std::nullopt;
+  }
+
+  PictureLayout layout{declared, static_cast<int>(channels), static_cast<int>(height),
+                       static_cast<int>(width), channels_last};
+  if (has_channel_axis(declared)) {
+    layout.shape = Ints(axes).subspan(4 - declared.size());
+  } else {
+    layout.shape[0] = axes[0];
+  }
+  return layout;
+}
+
+double standardized_colour(double value, int channel) {
+  return (value - imagenet_mean[channel]) / imagenet_deviation[channel];
+}
+
 PictureTensor picture_tensor(std::string_view file, const Port& port) {
-  const std::optional<Layout> layout = layout_of(port);
+  const std::optional<PictureLayout> layout = picture_layout(port);
   const bp_element element = port.element == 0 ? bp_element{BP_F32} : port.element;
   if (!layout || !(is_float(element) || element == BP_U8)) {
     fail(BP_INVALID_ARGUMENT, "it is a picture, but the input is ", declared_type(port),
@@ -157,9 +152,7 @@ PictureTensor picture_tensor(std::string_view file, const Port& port) {
       for (int channel = 0; channel < channels; ++channel) {
         double value = sample(picture, across, down, channel);
         if (element != BP_U8) value /= 255;
-        if (element != BP_U8 && channels == 3) {
-          value = (value - imagenet_mean[channel]) / imagenet_deviation[channel];
-        }
+        if (element != BP_U8 && channels == 3) value = standardized_colour(value, channel);
         result.tensor.set(channels_last ? pixel * channels + channel : channel * area + pixel,
                           value);
       }

@@ -12,7 +12,6 @@ namespace backplane::cli {
 namespace {
 
 constexpr std::uint8_t unsigned_bytes = 0x08;
-constexpr std::uint64_t most_bytes = std::uint64_t{1} << 33;
 
 /// A file that zlib unpacks if it is gzipped, whatever its name.
 class Stream {
@@ -22,9 +21,9 @@ class Stream {
   }
 
   /// Gives fewer bytes at the end of the file. Memory follows what is there, not what is asked for.
-  std::vector<std::uint8_t> read(std::size_t count) {
+  std::vector<char> read(std::size_t count) {
     constexpr std::size_t chunk = 1 << 20;
-    std::vector<std::uint8_t> bytes;
+    std::vector<char> bytes;
     while (bytes.size() < count && gzeof(file_.get()) == 0) {
       const std::size_t before = bytes.size();
       bytes.resize(std::min(count, before + chunk));
@@ -47,19 +46,20 @@ class Stream {
 struct Array {
   std::string path;
   Shape shape;
-  std::vector<std::uint8_t> bytes;
+  std::vector<char> bytes;
 };
 
 Array read_idx(const std::string& path, std::uint8_t rank) {
   Stream stream(path);
   const std::size_t header_size = 4 * (rank + std::size_t{1});
-  const std::vector<std::uint8_t> header = stream.read(header_size);
+  const std::vector<char> header = stream.read(header_size);
   if (header.size() < header_size) {
     fail(BP_BAD_FILE, path, " is cut short: it ends within its header; fetch it again");
   }
   const auto word = [&header](std::size_t index) {
     std::uint32_t value = 0;
-    for (std::size_t i = 0; i < 4; ++i) value = value << 8 | header[4 * index + i];
+    for (std::size_t i = 0; i < 4; ++i)
+      value = value << 8 | static_cast<std::uint8_t>(header[4 * index + i]);
     return value;
   };
   const std::uint32_t magic = std::uint32_t{unsigned_bytes} << 8 | rank;
@@ -74,7 +74,7 @@ Array read_idx(const std::string& path, std::uint8_t rank) {
     array.shape.push_back(word(axis + 1));
     claimed *= word(axis + 1);
   }
-  if (claimed == 0 || claimed > most_bytes) {
+  if (claimed == 0 || claimed > max_data_bytes) {
     fail(BP_BAD_FILE, path, " declares the shape ", array.shape, ", which is ",
          claimed == 0 ? "empty" : "past the limit of 8 GiB");
   }
@@ -103,32 +103,40 @@ Array find_and_read(const std::string& directory, const std::string& stem, std::
        "; --data names the directory with the four files of a data set such as MNIST");
 }
 
-LabelledImages read_part(const std::string& directory, const std::string& part) {
-  Array images = find_and_read(directory, part + "-images", 3);
-  Array labels = find_and_read(directory, part + "-labels", 1);
+Samples read_part(const std::string& directory, const std::string& name) {
+  Array images = find_and_read(directory, name + "-images", 3);
+  Array labels = find_and_read(directory, name + "-labels", 1);
   if (images.shape[0] != labels.shape[0]) {
     fail(BP_BAD_FILE, images.path, " has ", images.shape[0], " pictures, but ", labels.path,
          " has ", labels.shape[0], " labels");
   }
-  return {images.shape[1], images.shape[2], std::move(images.bytes), std::move(labels.bytes),
-          labels.path};
+  Samples part{
+      {BP_U8, {images.shape[1], images.shape[2]}}, std::move(images.bytes), {}, labels.path};
+  for (const char label : labels.bytes) part.labels.push_back(static_cast<std::uint8_t>(label));
+  return part;
 }
 
 }  // namespace
 
-Dataset read_dataset(const std::string& directory) {
-  Dataset data{read_part(directory, "train"), read_part(directory, "t10k")};
-  if (data.train.height != data.test.height || data.train.width != data.test.width) {
-    fail(BP_BAD_FILE, "in ", directory, " the training pictures are ", data.train.height, " by ",
-         data.train.width, ", but the test pictures are ", data.test.height, " by ",
-         data.test.width);
+bool has_idx_files(const std::string& directory) {
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, unreadable)) {
+    const std::string name = entry.path().filename().string();
+    if (!entry.is_directory() && (name.ends_with("-ubyte") || name.ends_with("-ubyte.gz")))
+      return true;
   }
-  return data;
+  return false;
 }
 
-std::uint32_t checksum(const LabelledImages& images) {
-  const uLong of_pixels = crc32_z(0, images.pixels.data(), images.pixels.size());
-  return static_cast<std::uint32_t>(crc32_z(of_pixels, images.labels.data(), images.count()));
+Dataset read_idx_files(const std::string& directory) {
+  Dataset data{read_part(directory, "train"), read_part(directory, "t10k")};
+  const Shape& train = data.train.type.shape;
+  const Shape& test = data.test.type.shape;
+  if (train != test) {
+    fail(BP_BAD_FILE, "in ", directory, " the training pictures are ", train[0], " by ", train[1],
+         ", but the test pictures are ", test[0], " by ", test[1]);
+  }
+  return data;
 }
 
 }  // namespace backplane::cli

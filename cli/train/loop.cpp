@@ -5,19 +5,15 @@
 #include <cmath>
 #include <csignal>
 #include <numeric>
-#include <random>
 #include <utility>
 
-#include "platform/terminal.hpp"
 #include "text.hpp"
+#include "train/progress.hpp"
 
 namespace backplane::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using namespace std::chrono_literals;
-
-constexpr std::size_t test_batch = 250;
 
 std::atomic<bool> stop_requested;
 
@@ -34,47 +30,16 @@ std::vector<std::size_t> in_order(std::size_t count) {
   return order;
 }
 
-/// Not std::shuffle, whose order depends on the standard library.
-std::vector<std::size_t> shuffled(std::size_t count, std::uint32_t seed, std::uint64_t epoch) {
-  std::vector<std::size_t> order = in_order(count);
-  std::mt19937_64 random(epoch << 32 | seed);
-  for (std::size_t left = count; left > 1; --left)
-    std::swap(order[left - 1], order[random() % left]);
-  return order;
-}
-
 Span<const std::size_t> part_of(Span<const std::size_t> order, std::size_t start,
                                 std::size_t most) {
   return order.subspan(start).first(std::min(most, order.size() - start));
 }
 
-/// One line that is redrawn on a terminal; elsewhere a new one now and then.
-class ProgressLine {
- public:
-  ~ProgressLine() {
-    if (is_terminal_) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(const RunState& state, std::size_t total) {
-    if (Clock::now() - shown_ < (is_terminal_ ? 100ms : 5s)) return;
-    shown_ = Clock::now();
-    const auto seen = static_cast<double>(state.seen);
-    std::fprintf(stderr, "%sepoch %zu/%u  %3.0f%%  loss %.4f  %.0f pictures/s%s",
-                 is_terminal_ ? "\r" : "", state.finished.size() + 1, state.epochs,
-                 std::floor(100 * seen / static_cast<double>(total)), state.loss_sum / seen,
-                 seen / state.seconds, is_terminal_ ? "\033[K" : "\n");
-  }
-
- private:
-  bool is_terminal_ = core::is_terminal(stderr);
-  Clock::time_point shown_ = Clock::now();
-};
-
 /// Gives the loss. A last batch of one picture, which a batch norm may be unable to learn from, is
 /// then left out, and does not move the epoch's mean.
-double take_step(Classifier& classifier, const LabelledImages& images,
-                 Span<const std::size_t> chosen, const RunState& state) try {
-  return classifier.trainer().step(classifier.batch(images, chosen));
+double take_step(Classifier& classifier, const Samples& samples, Span<const std::size_t> chosen,
+                 const RunState& state) try {
+  return classifier.trainer().step(classifier.batch(samples, chosen));
 } catch (const Error& error) {
   const bool is_lone_last = chosen.size() == 1 && state.seen > 0 && state.batch > 1;
   if (!is_lone_last ||
@@ -85,29 +50,36 @@ double take_step(Classifier& classifier, const LabelledImages& images,
   return state.loss_sum / static_cast<double>(state.seen);
 }
 
-void learn(Classifier& classifier, const LabelledImages& images, RunState& state) {
+void learn(Classifier& classifier, const Dataset& data, RunState& state) {
+  const Samples& samples = data.train;
   const std::size_t epoch = state.finished.size();
-  const std::vector<std::size_t> order = shuffled(images.count(), state.seed, epoch);
+  const std::vector<std::size_t> order = shuffled(samples.count(), state.seed, epoch);
   classifier.trainer().set_rate(state.rate * std::pow(state.decay, epoch));
   ProgressLine progress;
   for (auto mark = Clock::now(); state.seen < order.size() && !stop_requested;) {
     const auto chosen = part_of(order, state.seen, state.batch);
-    const double loss = take_step(classifier, images, chosen, state);
+    const double loss = take_step(classifier, samples, chosen, state);
     state.loss_sum += loss * static_cast<double>(chosen.size());
     state.seen += chosen.size();
     const auto now = Clock::now();
     state.seconds += std::chrono::duration<double>(now - std::exchange(mark, now)).count();
-    progress.show(state, order.size());
+    const auto seen = static_cast<double>(state.seen);
+    progress.show("epoch %zu/%u  %3.0f%%  loss %.4f  %.0f %s/s", epoch + 1, state.epochs,
+                  std::floor(100 * seen / static_cast<double>(order.size())), state.loss_sum / seen,
+                  seen / state.seconds, data.noun);
   }
 }
 
-Evaluation test(Classifier& classifier, const LabelledImages& images) {
-  const std::vector<std::size_t> order = in_order(images.count());
+Evaluation test(Classifier& classifier, const Samples& samples) {
+  const std::vector<std::size_t> order = in_order(samples.count());
+  // Large pictures go in smaller batches, so that a test needs no more memory than training.
+  const auto test_batch = static_cast<std::size_t>(
+      std::clamp<std::int64_t>((std::int64_t{1} << 21) / samples.type.count(), 1, 250));
   const std::size_t batch = classifier.fixed_batch() != 0 ? classifier.fixed_batch() : test_batch;
   Evaluation sums;
   for (std::size_t start = 0; start < order.size() && !stop_requested; start += batch) {
     const auto chosen = part_of(order, start, batch);
-    const Evaluation part = classifier.trainer().evaluate(classifier.batch(images, chosen));
+    const Evaluation part = classifier.trainer().evaluate(classifier.batch(samples, chosen));
     sums.loss += part.loss * static_cast<double>(chosen.size());
     sums.accuracy += std::round(part.accuracy * static_cast<double>(chosen.size()));
   }
@@ -125,7 +97,7 @@ bool train_epochs(Classifier& classifier, const Dataset& data, RunState& state, 
                   std::FILE* log) {
   catch_stop_signals();
   while (state.finished.size() < state.epochs) {
-    learn(classifier, data.train, state);
+    learn(classifier, data, state);
     const Evaluation tested = test(classifier, data.test);
     if (stop_requested) {
       files.save(classifier.trainer(), state);

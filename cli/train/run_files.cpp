@@ -8,6 +8,8 @@
 #include <fstream>
 #include <random>
 
+#include "run/labels.hpp"
+
 namespace backplane::cli {
 namespace {
 
@@ -85,9 +87,14 @@ void RunFiles::save(const Trainer& trainer, const RunState& state) {
   owns_checkpoint_ = true;
 }
 
-void RunFiles::finish(const Trainer& trainer, RunState& state) {
+void RunFiles::finish(const Trainer& trainer, const std::vector<std::string>& labels,
+                      RunState& state) {
   require_own_output(state);
-  trainer.export_onnx(output_);
+  if (labels.empty()) {
+    trainer.export_onnx(output_);
+  } else {
+    with_labels(trainer.model(), labels).save(output_);
+  }
   state.output_fingerprint = fingerprint(output_);
   save(trainer, state);
 }

@@ -16,8 +16,8 @@ class RunFiles {
            RunState& state);
 
   void save(const Trainer& trainer, const RunState& state);
-  /// Writes the model, and notes in the checkpoint that it is this run's.
-  void finish(const Trainer& trainer, RunState& state);
+  /// Writes the model, with any labels, and notes in the checkpoint that it is this run's.
+  void finish(const Trainer& trainer, const std::vector<std::string>& labels, RunState& state);
 
  private:
   void require_own_checkpoint() const;

@@ -29,6 +29,8 @@ void fields_of(auto& state, auto visit) requires requires { state.finished; }
   visit("seed", state.seed);
   visit("frozen", state.frozen);
   visit("trained", state.trained);
+  visit("test_share", state.test_share);
+  visit("cut", state.cut);
   visit("data_checksum", state.data_checksum);
   visit("output_fingerprint", state.output_fingerprint);
   visit("seen", state.seen);
@@ -62,8 +64,10 @@ std::string to_note(const RunState& state) {
 
 RunState read_run_state(const std::string& checkpoint) try {
   Json note = Json::parse(checkpoint_note(checkpoint));
-  // A note of release 1.0 lacks these two. Its model is the file of the same name.
+  // A note of release 1.0 lacks these. Its model is the file of the same name.
   note.emplace("trained", Json::array());
+  note.emplace("test_share", RunState().test_share);
+  note.emplace("cut", "");
   if (!note.contains("output_fingerprint")) {
     note["output_fingerprint"] =
         fingerprint(std::filesystem::path(checkpoint).replace_extension(".onnx"));

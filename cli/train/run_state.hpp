@@ -24,6 +24,8 @@ struct RunState {
   std::uint32_t seed = 0;
   std::vector<std::string> frozen;
   std::vector<std::string> trained;
+  double test_share = 0.2;
+  std::string cut;
   std::uint32_t data_checksum = 0;
   std::uint64_t output_fingerprint = 0;  ///< Of the model file that this run may replace.
 

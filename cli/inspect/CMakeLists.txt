@@ -1,0 +1,1 @@
+target_sources(backplane_commands PRIVATE inspect.cpp verdicts.cpp)
