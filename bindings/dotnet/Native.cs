@@ -233,6 +233,14 @@ internal static unsafe partial class Native
         Handle model, Port* ports, int stride, int capacity, out int count);
 
     [LibraryImport(Nn)]
+    public static partial Status bp_model_list_metadata(
+        Handle model, delegate* unmanaged<nint, byte*, byte*, nuint, void> report, nint user);
+
+    [LibraryImport(Nn)]
+    public static partial Status bp_model_get_property(
+        Handle model, ModelProperty property, byte* text, nuint capacity, out nuint length);
+
+    [LibraryImport(Nn)]
     public static partial Status bp_session_create(
         Handle device, Handle model, in SessionOptions options, out Handle session);
 

@@ -1,5 +1,7 @@
 using System.Buffers;
 using System.Collections.Immutable;
+using System.Runtime.InteropServices;
+using System.Text;
 
 namespace Backplane;
 
@@ -10,6 +12,18 @@ public enum Precision
     TensorFloat32,
     Float16,
     BFloat16,
+}
+
+/// <summary>ONNX's own fields of a model.</summary>
+public enum ModelProperty
+{
+    Producer,
+    ProducerVersion,
+    Domain,
+    Version,
+    Description,
+    GraphName,
+    GraphDescription,
 }
 
 public sealed record SessionOptions
@@ -65,6 +79,7 @@ public sealed unsafe class Session : IDisposable
             };
             Inputs = ListPorts(Native.bp_model_list_inputs, model);
             Outputs = ListPorts(Native.bp_model_list_outputs, model);
+            Metadata = ListMetadata(model);
             Native.Check(Native.bp_session_create(device.Handle, model, plain, out handle));
         }
         Native.Check(Native.bp_session_preload(handle));
@@ -73,6 +88,14 @@ public sealed unsafe class Session : IDisposable
     public IReadOnlyList<Port> Inputs { get; }
 
     public IReadOnlyList<Port> Outputs { get; }
+
+    /// <summary>The entries that the model's authors added, such as "labels".</summary>
+    public IReadOnlyDictionary<string, string> Metadata { get; }
+
+    /// <summary>Empty if the model does not say.</summary>
+    public string GetProperty(ModelProperty property) =>
+        Native.Text((Handle session, byte* text, nuint capacity, out nuint length) =>
+            Native.bp_model_get_property(session, property, text, capacity, out length), handle);
 
     /// <summary>Takes the inputs, and gives all the outputs, in the model's order.</summary>
     public Tensor[] Run(params ReadOnlySpan<Tensor> inputs) => Run(new string?[inputs.Length], inputs, [], default);
@@ -160,6 +183,26 @@ public sealed unsafe class Session : IDisposable
     {
         Native.Check(Native.bp_model_parse(bytes, bytes.Length, out Handle model));
         return model;
+    }
+
+    private static Dictionary<string, string> ListMetadata(Handle model)
+    {
+        [UnmanagedCallersOnly]
+        static void Add(nint entries, byte* key, byte* value, nuint length) =>
+            ((Dictionary<string, string>)GCHandle.FromIntPtr(entries).Target!)[Native.Text(key)] =
+                Encoding.UTF8.GetString(value, (int)length);
+
+        var entries = new Dictionary<string, string>();
+        GCHandle pinned = GCHandle.Alloc(entries);
+        try
+        {
+            Native.Check(Native.bp_model_list_metadata(model, &Add, GCHandle.ToIntPtr(pinned)));
+        }
+        finally
+        {
+            pinned.Free();
+        }
+        return entries;
     }
 
     private static ImmutableArray<Port> ListPorts(PortLister list, Handle model)

@@ -8,8 +8,12 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(backplane_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN backplane
   native/arrays.cpp
+  native/callbacks.cpp
   native/custom.cpp
   native/generator.cpp
+  native/gpu_memory.cpp
+  native/layers.cpp
+  native/model.cpp
   native/module.cpp
   native/session.cpp
   native/streams.cpp
@@ -26,7 +30,7 @@ set(package ${PROJECT_BINARY_DIR}/python/backplane)
 set_target_properties(backplane_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS backplane/*.*)
+file(GLOB sources CONFIGURE_DEPENDS backplane/*.* backplane/onnxruntime)
 foreach(path IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)

@@ -1,5 +1,6 @@
 """Runs and trains neural networks on the best backend that is safe on this machine."""
 
+from . import layers
 from ._command import bench
 from ._errors import (
     BadFileError,
@@ -14,11 +15,12 @@ from ._errors import (
     UnsupportedError,
 )
 from ._generator import Generator
+from ._model import Model, Port
 from ._native import Tensor
 from ._native import version as __version__
 from ._operators import Operator, Value, node
 from ._runtime import Device, DeviceInfo, MemoryStats, Runtime, devices, doctor, open_device
-from ._session import Port, Session, Step
+from ._session import Session, Step
 from ._training import SGD, Adadelta, AdamW, Evaluation, Trainer
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "Generator",
     "InvalidArgumentError",
     "MemoryStats",
+    "Model",
     "NoDeviceError",
     "Operator",
     "OutOfMemoryError",
@@ -52,6 +55,7 @@ __all__ = [
     "bench",
     "devices",
     "doctor",
+    "layers",
     "node",
     "open_device",
 ]

@@ -1,100 +1,75 @@
-"""Turns what callers give into what the native module takes."""
+"""Checks what callers give, so that a wrong argument is told by its name."""
 
 import math
+import numbers
+import operator
 import os
-import sys
+import reprlib
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
-import numpy as np
-
-from . import _native
 from ._errors import InvalidArgumentError
-from ._operators import Operator
 
 Path: TypeAlias = str | os.PathLike[str]
 Precision: TypeAlias = Literal["f32", "tf32", "f16", "bf16"]
 
-_DLPACK_GPUS = (2, 13)  # CUDA memory, plain and managed.
-_NO_STREAM, _LEGACY_STREAM = -1, 1
+_Item = TypeVar("_Item")
+
+
+def refuse(name: str, value: object, expected: str) -> NoReturn:
+    raise InvalidArgumentError(f"{name} is {reprlib.repr(value)}, but must be {expected}")
 
 
 def choice(name: str, value: str, choices: Any) -> int:
     """The place of `value` in a Literal type, which lists its choices in the C API's order."""
     names = get_args(choices)
-    if value not in names:
+    if not isinstance(value, str) or value not in names:
         raise InvalidArgumentError(f"{name} is {value!r}; choose one of {', '.join(names)}")
     return names.index(value)
 
 
+def number(name: str, value: Any) -> float:
+    is_scalar_array = getattr(value, "ndim", None) == 0
+    if not isinstance(value, numbers.Real) and not is_scalar_array:
+        refuse(name, value, "a number")
+    return float(value)
+
+
 def unsigned(name: str, value: float, bits: int) -> int:
+    number(name, value)
     if not 0 <= value < 2**bits:
-        raise InvalidArgumentError(f"{name} is {value}, but must be from 0 to below 2**{bits}")
+        refuse(name, value, f"from 0 to below 2**{bits}")
     return math.ceil(value)
 
 
-def read_model(model: Path | bytes, operators: Iterable[Operator]) -> _native.Model:
-    described = [operator._described() for operator in operators]
-    if isinstance(model, bytes | bytearray | memoryview):
-        return _native.Model.parse(bytes(model), described)
-    return _native.Model.load(os.fsencode(model), described)
+def extent(name: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**48:
+        refuse(name, value, f"a whole number from {least} to below 2**48")
+    return operator.index(value)
 
 
-def dense(value: Any, dtype: str | None) -> Any:
-    """The value as a row-major array, copied only if it is not one already. One on the GPU becomes
-    a DLPack capsule and the stream to wait for.
-
-    Python's own numbers and lists have no element type, and take `dtype`, the model's.
-    """
-    if isinstance(value, np.ndarray | np.generic):
-        flags = value.flags
-        if (
-            isinstance(value, np.ndarray)
-            and flags.c_contiguous
-            and flags.aligned
-            and value.dtype.isnative
-        ):
-            return value
-        return np.array(value, value.dtype.newbyteorder("="), order="C")
-    if hasattr(value, "__dlpack__"):
-        return _export(value)
-    array = np.asarray(value)
-    if dtype in (None, "bfloat16", "unknown") or array.dtype.kind not in "biuf":
-        return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-    if converted.dtype.kind == "f":
-        fits = np.array_equal(np.isinf(converted), np.isinf(array))
-    else:
-        fits = np.array_equal(converted, array)
-    # Left as it is, a 1.5 for an integer or a 1e6 for a float16 gets the usual message on its type.
-    return converted if fits else array
+def extents(name: str, shape: Any) -> list[int]:
+    if not isinstance(shape, Iterable):
+        refuse(name, shape, "a shape, such as (1, 3)")
+    return [extent(f"an extent of {name}", value) for value in shape]
 
 
-def _export(tensor: Any) -> Any:
-    """Where a library tells its current stream, the run waits for that one itself. The library
-    would order it with the default stream, and any use of that spoils a capture of a blocking one.
-    """
-    if hasattr(tensor, "resolve_neg"):
-        return _export_torch(tensor)
-    if hasattr(tensor, "flags") and not tensor.flags.c_contiguous:  # CuPy.
-        tensor = tensor.copy(order="C")
-    if isinstance(tensor, _native.Tensor) or tensor.__dlpack_device__()[0] not in _DLPACK_GPUS:
-        return tensor
-    if hasattr(tensor, "flags"):
-        stream = getattr(tensor, "__cuda_array_interface__", {}).get("stream")
-        if stream is not None:
-            return tensor.__dlpack__(stream=_NO_STREAM), stream
-    if hasattr(tensor, "block_until_ready"):  # JAX.
-        return tensor.block_until_ready().__dlpack__(), _LEGACY_STREAM
-    return tensor.__dlpack__(stream=_LEGACY_STREAM), _LEGACY_STREAM
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        refuse(name, value, "a str")
+    if "\0" in value or value.encode(errors="ignore").decode() != value:
+        refuse(name, value, "text without a NUL or a lone surrogate")
+    return value
 
 
-def _export_torch(tensor: Any) -> Any:
-    # PyTorch exports no tensor that needs a gradient, and none from a GPU but the current one.
-    tensor = tensor.detach().resolve_neg().contiguous()
-    if not tensor.is_cuda:
-        return tensor
-    cuda = sys.modules["torch"].cuda
-    with cuda.device(tensor.device):
-        return tensor.__dlpack__(stream=_NO_STREAM), cuda.current_stream().cuda_stream
+def encoded_path(name: str, value: Any) -> bytes:
+    if not isinstance(value, str | bytes | os.PathLike):
+        refuse(name, value, "a path")
+    return os.fsencode(value)
+
+
+def list_of(name: str, values: Any, kind: type[_Item]) -> list[_Item]:
+    items: list[Any] = list(values) if isinstance(values, Iterable) else [None]
+    if not all(isinstance(item, kind) for item in items):
+        refuse(name, values, f"a list of {kind.__name__}")
+    return items

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import Path, Precision, choice, dense, read_model, unsigned
+from ._arguments import Path, Precision, choice, number, refuse, unsigned
+from ._arrays import dense
 from ._errors import InvalidArgumentError
+from ._model import Model, native_model
 from ._operators import Operator
 from ._runtime import Device, DeviceInfo, native_device
 
@@ -26,6 +28,12 @@ def _token_list(name: str, tokens: ArrayLike) -> list[int]:
     return [int(token) for token in array.tolist()]
 
 
+def _listed(name: str, values: Iterable[Any]) -> list[Any]:
+    if not isinstance(values, Iterable):
+        refuse(name, values, "a list")
+    return list(values)
+
+
 def _on_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
@@ -40,20 +48,21 @@ class Generator:
 
     def __init__(
         self,
-        model: Path | bytes,
+        model: Path | bytes | Model,
         device: Device | DeviceInfo | str | None = None,
         *,
         precision: Precision = "f32",
         fallback: bool = True,
         max_context: int = 0,
+        threads: int = 0,
         operators: Iterable[Operator] = (),
     ) -> None:
         arithmetic = choice("precision", precision, Precision)
         limit = unsigned("max_context", max_context, 32)
-        parsed = read_model(model, operators)
+        parsed = native_model(model, operators)
         self._dtypes = {port[0]: port[1] for port in parsed.inputs()}
-        self._device = native_device(device)
-        self._native = _native.Generator(self._device, parsed, arithmetic, fallback, limit)
+        self._device = native_device(device, threads)
+        self._native = _native.Generator(self._device, parsed, arithmetic, bool(fallback), limit)
         self._rows = 0
         self._latest_call = object()
         self._lock = threading.Lock()
@@ -106,11 +115,12 @@ class Generator:
     ) -> Iterator[list[int | None]]:
         """Yields the next token of each prompt, or None for one that has stopped."""
         steps = unsigned("max_new_tokens", max_new_tokens, 63)
-        stops = set(_token_list("stop_tokens", list(stop_tokens)))
+        stops = set(_token_list("stop_tokens", _listed("stop_tokens", stop_tokens)))
         top_k, seed = unsigned("top_k", top_k, 32), unsigned("seed", seed, 64)
+        temperature, top_p = number("temperature", temperature), number("top_p", top_p)
         if top_p == 0:  # The fewest tokens, where C's 0 is the default.
             top_k = 1
-        rows = [_token_list("a prompt", prompt) for prompt in prompts]
+        rows = [_token_list("a prompt", prompt) for prompt in _listed("prompts", prompts)]
         with self._lock:
             call = self._begin(rows, inputs)
 
@@ -141,7 +151,7 @@ class Generator:
         self, rows: Iterable[ArrayLike], *, inputs: Mapping[str, Any] | None = None
     ) -> NDArray[np.float32]:
         """The same for each of several lists of tokens."""
-        lists = [_token_list("tokens", row) for row in rows]
+        lists = [_token_list("tokens", row) for row in _listed("rows", rows)]
         with self._lock:
             self._begin(lists, inputs)
             logits = np.empty(self._native.info()[:2], np.float32)
@@ -157,6 +167,10 @@ class Generator:
         self._native.trim()
 
     def _begin(self, rows: list[list[int]], inputs: Mapping[str, Any] | None) -> object:
+        if not isinstance(inputs, Mapping | None) or not all(
+            isinstance(key, str) for key in inputs or ()
+        ):
+            refuse("inputs", inputs, "a dict of arrays by name")
         self._latest_call = object()
         if inputs is not None or len(rows) != self._rows or not rows:
             given = (inputs or {}).items()

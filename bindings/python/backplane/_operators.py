@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._arguments import extents, refuse, text
 from ._errors import InvalidArgumentError
 
 
@@ -39,14 +40,39 @@ def _binary(op: str, swapped: bool = False) -> Callable[["Value", Any], "Value"]
 
 
 class Value:
-    """A tensor of the graph that an operator's `build` is making."""
+    """A tensor of the graph that an operator's `build`, or a layer, is making."""
 
     __array_ufunc__ = None  # An array on the left then defers to the methods below.
 
-    def __init__(self, builder: int, index: int) -> None:
-        self._builder, self._index = builder, index
-        self.dtype, extents = _native.type_of(builder, index)
-        self.shape = tuple(extents)
+    def __init__(self, builder: int, index: int, in_layer: bool = False) -> None:
+        self._builder, self._index, self._in_layer = builder, index, in_layer
+        self.dtype, shape = _native.type_of(builder, index)
+        self.shape = tuple(shape)
+
+    def reshape(self, shape: Sequence[int]) -> "Value":
+        result: Value = node("reshape", self, shape=extents("shape", shape))
+        return result
+
+    def mean(self, axis: int) -> "Value":
+        """Without that axis."""
+        kept: Value = node("reduce_mean", self, axes=[axis])
+        return kept.reshape(np.delete(self.shape, axis).tolist())
+
+    def __getitem__(self, key: int | slice | tuple[int | slice, ...]) -> "Value":
+        keys = list(key) if isinstance(key, tuple) else [key]
+        if len(keys) > len(self.shape) or not all(isinstance(one, int | slice) for one in keys):
+            refuse("the index", key, f"at most {len(self.shape)} numbers and slices")
+        keys += [slice(None)] * (len(self.shape) - len(keys))
+        taken = [range(length)[one] for length, one in zip(self.shape, keys, strict=True)]
+        spans = [one if isinstance(one, range) else range(one, one + 1) for one in taken]
+        part: Value = node(
+            "slice",
+            self,
+            starts=[span.start for span in spans],
+            shape=[len(span) for span in spans],
+            strides=[span.step for span in spans],
+        )
+        return part.reshape([len(one) for one in taken if isinstance(one, range)])
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
@@ -73,7 +99,7 @@ def node(op: str, *inputs: Any, **attributes: Any) -> Any:
     values = [given for given in inputs if isinstance(given, Value)]
     if not values or any(value._builder != values[0]._builder for value in values):
         raise InvalidArgumentError(f"{op} needs one Value or more, all from one call of `build`")
-    builder = values[0]._builder
+    builder, in_layer = values[0]._builder, values[0]._in_layer
 
     def index(given: Any) -> int:
         if isinstance(given, Value):
@@ -82,14 +108,21 @@ def node(op: str, *inputs: Any, **attributes: Any) -> Any:
         array = np.asarray(given, values[-1].dtype if is_number else None)
         if is_number and array.dtype.kind != "f" and array != given:
             raise InvalidArgumentError(f"{given} is no {array.dtype}; cast the Value first")
-        return _native.add_constant(builder, *_packed(array))
+        if not in_layer:
+            return _native.add_constant(builder, *_packed(array))
+        if array.ndim > 0:
+            raise InvalidArgumentError("a layer takes no arrays; a frozen weight can hold one")
+        fill = {"element": array.dtype.name, "shape": [], "value": float(array)}
+        if array.dtype.kind != "f":
+            fill["value"] = [int(array)]
+        return _native.add_node(builder, "fill", [], fill)[0]
 
     settings = {
         name: value if isinstance(value, float | str) else [int(n) for n in np.ravel(value)]
         for name, value in attributes.items()
     }
-    made = _native.add_node(builder, op, [index(given) for given in inputs], settings)
-    outputs = tuple(Value(builder, output) for output in made)
+    made = _native.add_node(builder, text("op", op), [index(given) for given in inputs], settings)
+    outputs = tuple(Value(builder, output, in_layer) for output in made)
     return outputs if len(outputs) > 1 else outputs[0]
 
 
@@ -114,6 +147,8 @@ class Operator:
     compute: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
+        text("domain", self.domain)
+        text("name", self.name)
         if [self.shape is None, self.compute is None] != [self.build is not None] * 2:
             raise InvalidArgumentError(f"{self.name} needs `build`, or both `shape` and `compute`")
 

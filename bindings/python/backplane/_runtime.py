@@ -10,8 +10,8 @@ from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from . import _native
-from ._arguments import Path, unsigned
-from ._errors import ForkedError
+from ._arguments import Path, encoded_path, number, refuse, text, unsigned
+from ._errors import ForkedError, InvalidArgumentError
 
 _Native = TypeVar("_Native")
 _Result = TypeVar("_Result")
@@ -102,13 +102,18 @@ class Runtime:
         threads: int = 0,
         skip_trials: bool = False,
     ) -> None:
-        paths = [plugin_paths] if isinstance(plugin_paths, str | os.PathLike) else plugin_paths
+        paths = (
+            [plugin_paths]
+            if isinstance(plugin_paths, str) or not isinstance(plugin_paths, Iterable)
+            else plugin_paths
+        )
+        encoded = [encoded_path("a plugin path", path) for path in paths]
         create = partial(
             _native.Runtime,
-            [os.fsencode(path and os.path.abspath(path)) for path in paths],
+            [path and os.path.abspath(path) for path in encoded],
             [os.fsencode(path) for path in vendor_directories()],
             unsigned("threads", threads, bits=32),
-            skip_trials,
+            bool(skip_trials),
         )
         self._native = _Renewable(create(), create)
 
@@ -119,7 +124,7 @@ class Runtime:
 
     def devices(self, request: str = "auto") -> list[DeviceInfo]:
         """The usable devices, best first. With trials, it starts no driver in this process."""
-        found = self._native.use(lambda runtime: runtime.devices(request))
+        found = self._native.use(lambda runtime: runtime.devices(text("request", request)))
         return [DeviceInfo(*info) for info in found]
 
     def open(
@@ -137,17 +142,19 @@ class Runtime:
         than `deadline` seconds. The first time that "auto" passes over a GPU, it warns.
         """
         limit = unsigned("memory_limit", memory_limit, bits=64)
-        deadline_ms = unsigned("deadline, in milliseconds,", deadline * 1000, bits=63)
+        deadline_ms = unsigned(
+            "deadline, in milliseconds,", number("deadline", deadline) * 1000, bits=63
+        )
 
         def open_native(wanted: str) -> _native.Device:
             native, messages = self._native.use(
-                lambda runtime: runtime.open(wanted, limit, tune, isolated, deadline_ms)
+                lambda runtime: runtime.open(wanted, limit, bool(tune), bool(isolated), deadline_ms)
             )
             for message in messages:
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
             return native
 
-        native = open_native(request or "")
+        native = open_native("" if request is None else text("request", request))
         info = DeviceInfo(*native.info())
         survives_fork = info.family == "cpu" and not isolated
         return Device(native, partial(open_native, info.id) if survives_fork else None)
@@ -168,8 +175,13 @@ class Runtime:
 
 
 @cache
+def shared_runtime(threads: int) -> Runtime:
+    """Sessions that ask for the same number of threads share one pool."""
+    return Runtime(threads=threads)
+
+
 def _default_runtime() -> Runtime:
-    return Runtime()
+    return shared_runtime(0)
 
 
 def doctor() -> dict[str, Any]:
@@ -196,9 +208,16 @@ def open_device(
     )
 
 
-def native_device(device: Device | DeviceInfo | str | None) -> _native.Device:
-    if not isinstance(device, Device):
-        device = open_device(device.id if isinstance(device, DeviceInfo) else device)
+def native_device(device: Device | DeviceInfo | str | None, threads: int = 0) -> _native.Device:
+    count = unsigned("threads", threads, bits=32)
+    if isinstance(device, DeviceInfo | str | None):
+        device = shared_runtime(count).open(device.id if isinstance(device, DeviceInfo) else device)
+    elif not isinstance(device, Device):
+        refuse("device", device, 'a request such as "cpu" or "cuda:0", or an open device')
+    elif count != 0:
+        raise InvalidArgumentError(
+            "an open device has its runtime's threads; use Runtime(threads=...)"
+        )
 
     def if_usable(native: _native.Device) -> _native.Device:
         native.info()

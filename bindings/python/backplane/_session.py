@@ -6,32 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._arguments import Path, Precision, choice, dense, read_model
+from ._arguments import Path, Precision, choice, extents, list_of, text
+from ._arrays import dense, is_bfloat16_array, with_bfloat16_arrays
 from ._errors import CancelledError, InvalidArgumentError
+from ._model import Model, Port, native_model, properties_of
 from ._operators import Operator
 from ._runtime import Device, DeviceInfo, native_device
 from ._training import Trainer
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output as the model declares it.
-
-    An extent that is not fixed is its name, or None. So is the shape if the model gives no rank.
-    """
-
-    name: str
-    dtype: str
-    shape: list[int | str | None] | None
-    is_sequence: bool = False
-    is_optional: bool = False
-
-    @property
-    def type(self) -> str:
-        """As ONNX spells it, such as "tensor(float)"."""
-        text = f"tensor({ {'float32': 'float', 'float64': 'double'}.get(self.dtype, self.dtype) })"
-        text = f"seq({text})" if self.is_sequence else text
-        return f"optional({text})" if self.is_optional else text
 
 
 @dataclass(frozen=True)
@@ -49,30 +30,46 @@ class Session:
     """Runs an ONNX model, given as a path, as its bytes, or as a trainer's present weights.
 
     Nodes that the device declines run on the CPU, unless `fallback` is false. With `recover`, the
-    run after a DeviceLostError opens the device again. Threads may share a session.
+    run after a DeviceLostError opens the device again. `threads` is the size of the CPU's pool, by
+    default one for each usable core. Threads may share a session.
     """
 
     def __init__(
         self,
-        model: Path | bytes | Trainer,
+        model: Path | bytes | Model | Trainer,
         device: Device | DeviceInfo | str | None = None,
         *,
         precision: Precision = "f32",
+        threads: int = 0,
         fallback: bool = True,
         recover: bool = False,
         operators: Iterable[Operator] = (),
     ) -> None:
         arithmetic = choice("precision", precision, Precision)
-        parsed = (
-            model._native.model() if isinstance(model, Trainer) else read_model(model, operators)
-        )
+        parsed = native_model(model.model() if isinstance(model, Trainer) else model, operators)
         self._inputs = [Port(*port) for port in parsed.inputs()]
         self._outputs = [Port(*port) for port in parsed.outputs()]
         self._defaults = [Port(*port) for port in parsed.defaults()]
         self._ports = {port.name: port for port in self._inputs + self._defaults}
-        self._native = _native.Session(native_device(device), parsed, arithmetic, fallback, recover)
+        self._output_names = {port.name for port in self._outputs}
+        self._takes_bfloat16 = any(port.dtype == "bfloat16" for port in self._ports.values())
+        self._metadata = parsed.metadata()
+        self._properties = properties_of(parsed)
+        self._native = _native.Session(
+            native_device(device, threads), parsed, arithmetic, bool(fallback), bool(recover)
+        )
         del parsed  # So that each weight is freed as it is packed.
         self._native.preload()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """See `Model.metadata`."""
+        return dict(self._metadata)
+
+    @property
+    def properties(self) -> dict[str, str]:
+        """See `Model.properties`."""
+        return dict(self._properties)
 
     @property
     def device(self) -> Device:
@@ -97,15 +94,29 @@ class Session:
         """Computes the named outputs, or all for None, with ONNX Runtime's arguments.
 
         A sequence is a list, and an optional without a value is None. Other results are NumPy
-        arrays. If an input is on the GPU they stay there, as Tensors. Of `run_options` only
-        `terminate` counts, as it is when the run starts.
+        arrays. If an input is on the GPU they stay there, as Tensors. One of bfloat16 is a Tensor
+        too, unless an input is an array of ml_dtypes. Of `run_options` only `terminate` counts, as
+        it is when the run starts.
         """
-        if isinstance(output_names, str):
-            raise InvalidArgumentError(f"output_names must be a list, as in [{output_names!r}]")
         if run_options is not None and getattr(run_options, "terminate", False):
             raise CancelledError("run_options.terminate is set")
-        on_main_thread = threading.get_ident() == threading.main_thread().ident
-        return self._native.run(output_names or (), self._pairs(input_feed), on_main_thread)
+        results = self._run(output_names, input_feed, None)
+        if self._takes_bfloat16 and any(map(is_bfloat16_array, input_feed.values())):
+            return [with_bfloat16_arrays(result) for result in results]
+        return results
+
+    def prepare(self, inputs: Mapping[str, Any], output_names: Sequence[str] | None = None) -> None:
+        """Makes the plan for inputs like these now, so that their first run need not.
+
+        Each is a shape, as a tuple, or an example. One whose values decide a shape or a branch
+        needs an example, and what follows a shape that the model computes is left to the run.
+        """
+        self._require_dict(inputs)
+        shapes = {name: value for name, value in inputs.items() if isinstance(value, tuple)}
+        pairs = self._pairs({name: value for name, value in inputs.items() if name not in shapes})
+        for name, shape in shapes.items():
+            pairs.append((name, [self._port(name).dtype, extents(f"the shape of {name!r}", shape)]))
+        self._native.plan(self._wanted(output_names), pairs)
 
     def explain(self, input_feed: Mapping[str, Any]) -> list[Step]:
         """Where each node would run for inputs like these, and why."""
@@ -119,16 +130,43 @@ class Session:
         """Gives back the plans and scratch memory that no run is using."""
         self._native.trim()
 
-    def _pairs(self, feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    def _run(
+        self, output_names: Sequence[str] | None, feed: Mapping[str, Any], on_gpu: bool | None
+    ) -> list[Any]:
+        on_main_thread = threading.get_ident() == threading.main_thread().ident
+        return self._native.run(
+            self._wanted(output_names), self._pairs(feed), on_main_thread, on_gpu
+        )
+
+    def _wanted(self, names: Sequence[str] | None) -> list[str]:
+        if names is None:
+            return []
+        if isinstance(names, str):
+            raise InvalidArgumentError(f"output_names must be a list, as in [{names!r}]")
+        if isinstance(names, Mapping):
+            raise InvalidArgumentError(
+                "output_names comes before the inputs, as in run(None, inputs)"
+            )
+        wanted = list_of("output_names", names, str)
+        if not self._output_names.issuperset(wanted):
+            for name in wanted:
+                text("an output's name", name)
+        return wanted
+
+    def _require_dict(self, feed: Mapping[str, Any]) -> None:
         if not hasattr(feed, "items"):
             raise InvalidArgumentError(f"input_feed must be a dict with keys {self._names()}")
+
+    def _port(self, name: str) -> Port:
+        if name not in self._ports:
+            raise InvalidArgumentError(f"the model has no input {name!r}; it takes {self._names()}")
+        return self._ports[name]
+
+    def _pairs(self, feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        self._require_dict(feed)
         pairs = []
         for name, value in feed.items():
-            if name not in self._ports:
-                raise InvalidArgumentError(
-                    f"the model has no input {name!r}; it takes {self._names()}"
-                )
-            port = self._ports[name]
+            port = self._port(name)
             if value is None and port.is_optional:
                 continue
             if not port.is_sequence:

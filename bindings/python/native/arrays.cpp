@@ -1,8 +1,10 @@
 #include "arrays.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace backplane::python {
 namespace {
@@ -65,7 +67,35 @@ nb::object current_cupy_stream() {
   return cupy.is_none() ? cupy : cupy.attr("cuda").attr("get_current_stream")();
 }
 
+/// `gpu` is negative for host memory.
+template <class Framework>
+nb::ndarray<Framework> view_of(void* address, const TensorType& type, int gpu, nb::handle owner) {
+  std::size_t shape[BP_MAX_RANK] = {};
+  std::ranges::copy(type.shape, shape);
+  return nb::ndarray<Framework>(address, type.rank(), shape, owner, nullptr, dtype_of(type.element),
+                                gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value,
+                                std::max(gpu, 0));
+}
+
+/// NumPy's own types have no bfloat16, and so neither has its DLPack.
+nb::object to_numpy(nb::handle_t<Tensor> self) {
+  const Tensor& tensor = *nb::inst_ptr<Tensor>(self);
+  if (!tensor.on_host()) {
+    fail(BP_INVALID_ARGUMENT, "the tensor is on a GPU; give it to torch.from_dlpack or the like");
+  }
+  if (tensor.type().element != BP_BF16) return tensor.view<nb::numpy>(self).cast();
+  const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  return tensor.view<nb::numpy>(self, BP_U16).cast().attr("view")(bfloat16);
+}
+
 }  // namespace
+
+TensorType type_from(nb::handle described) {
+  const auto name = nb::cast<std::string>(described[0]);
+  const auto* element = std::ranges::find(all_elements, name, element_name);
+  if (element == std::end(all_elements)) fail(BP_INVALID_ARGUMENT, "no tensor can be of ", name);
+  return {*element, Ints(nb::cast<std::vector<std::int64_t>>(described[1]))};
+}
 
 Tensor::Tensor(Result result, int gpu, std::shared_ptr<const StreamOrder> order)
     : result_(std::move(result)),
@@ -95,12 +125,9 @@ void Tensor::used_on(StreamId stream) {
 }
 
 template <class Framework>
-nb::ndarray<Framework> Tensor::view(nb::handle self) const {
-  std::size_t shape[BP_MAX_RANK] = {};
-  std::ranges::copy(type().shape, shape);
-  return nb::ndarray<Framework>(on_host() ? result_.data() : loan_.data(), type().rank(), shape,
-                                self, nullptr, dtype_of(type().element),
-                                on_host() ? nb::device::cpu::value : nb::device::cuda::value, gpu_);
+nb::ndarray<Framework> Tensor::view(nb::handle self, bp_element element) const {
+  const TensorType seen{element != 0 ? element : type().element, type().shape};
+  return view_of<Framework>(address(), seen, on_host() ? -1 : gpu_, self);
 }
 
 nb::object to_python(Tensor tensor) {
@@ -119,6 +146,10 @@ Feed::Feed(const nb::list& pairs) {
                                      : concat("input '", entry.name, "'");
     nb::object value = pair[1];
     if (value.is_none()) continue;
+    if (nb::isinstance<nb::list>(value)) {
+      entry.type = type_from(value);
+      continue;
+    }
     if (nb::isinstance<nb::tuple>(value)) {
       add_stream(streams_, nb::cast<StreamId>(value[1]));
       value = nb::object(value[0]);
@@ -147,7 +178,7 @@ std::vector<Argument> Feed::arguments(const Device& device, const StreamOrder* o
   arguments.reserve(entries_.size());
   for (const Entry& entry : entries_) {
     if (!entry.array.is_valid()) {
-      arguments.push_back(Argument::empty_sequence().named(entry.name));
+      arguments.push_back(Argument(entry.type).named(entry.name));
       continue;
     }
     const std::size_t bytes = entry.type.bytes();
@@ -175,6 +206,10 @@ void bind_tensor(nb::module_& module) {
   const auto view = [](nb::handle_t<Tensor> self) {
     return nb::inst_ptr<Tensor>(self)->view<nb::array_api>(self).cast();
   };
+  module.def("view", [](std::uintptr_t address, nb::handle described, int gpu, nb::handle owner) {
+    return view_of<nb::array_api>(std::bit_cast<void*>(address), type_from(described), gpu, owner)
+        .cast();
+  });
   nb::class_<Tensor>(module, "Tensor",
                      "A result that NumPy cannot hold: on a GPU, or of bfloat16. Give it to "
                      "torch.from_dlpack or the like, or to another run.")
@@ -194,6 +229,14 @@ void bind_tensor(nb::module_& module) {
            })
       .def("__dlpack_device__",
            [view](nb::handle_t<Tensor> self) { return view(self).attr("__dlpack_device__")(); })
+      .def("__array__",
+           [](nb::handle_t<Tensor> self, const nb::args& dtype, const nb::kwargs& options) {
+             const nb::object convert = nb::module_::import_("numpy").attr("asarray");
+             return convert(to_numpy(self), *dtype, **options);
+           })
+      .def("_streams", &Tensor::streams)
+      .def("data_ptr",
+           [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(self.address()); })
       .def("__repr__", [](const Tensor& self) {
         return concat("<backplane.Tensor ", self.type(), self.on_host() ? ">" : " on a GPU>");
       });

@@ -13,6 +13,9 @@
 
 namespace backplane::python {
 
+/// From the name of an element type, and a shape.
+TensorType type_from(nb::handle described);
+
 /// A result that Python owns, in host or GPU memory.
 class Tensor {
  public:
@@ -23,15 +26,17 @@ class Tensor {
 
   const TensorType& type() const { return result_.type(); }
   bool on_host() const { return !order_; }
+  void* address() const { return on_host() ? result_.data() : loan_.data(); }
 
   /// Notes a stream that may use the tensor for as long as it lives. Needs the GIL, and so does the
   /// destructor from then on.
   void used_on(StreamId stream);
   const std::vector<StreamId>& streams() const { return streams_; }
 
-  /// A view that keeps `self`, the Python object of this tensor, alive.
+  /// A view that keeps `self`, the Python object of this tensor, alive. `element` may be another of
+  /// the same size.
   template <class Framework>
-  nb::ndarray<Framework> view(nb::handle self) const;
+  nb::ndarray<Framework> view(nb::handle self, bp_element element = 0) const;
 
  private:
   Result result_;
@@ -49,7 +54,8 @@ nb::object to_python(Tensor tensor);
 class Feed {
  public:
   /// Takes (name, value) pairs. An empty name stands for a position. A value is an array, or a
-  /// DLPack capsule and the stream to wait for, or None for an empty sequence.
+  /// DLPack capsule and the stream to wait for, or None for an empty sequence, or a list of what
+  /// `type_from` takes, for planning.
   explicit Feed(const nb::list& pairs);
 
   bool on_gpu() const { return !streams_.empty(); }
@@ -63,7 +69,7 @@ class Feed {
   struct Entry {
     std::string name;
     std::string title;  ///< For messages.
-    TensorType type;
+    TensorType type{0, {}};
     nb::ndarray<nb::ro, nb::c_contig> array;
   };
 

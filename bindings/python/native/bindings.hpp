@@ -17,6 +17,8 @@ nb::str to_text(std::string_view text);
 /// A path that os.fsencode has made.
 std::string to_path(const nb::bytes& path);
 
+void bind_gpu_memory(nb::module_& module);
+void bind_model(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_trainer(nb::module_& module);

@@ -1,64 +1,18 @@
 // Operators that are written in Python. backplane/_operators.py has their public side.
 #include "custom.hpp"
 
-#include <atomic>
 #include <cstring>
-#include <utility>
 
+#include "arrays.hpp"
 #include "bindings.hpp"
+#include "callbacks.hpp"
 
 namespace backplane::python {
 namespace {
 
-/// From then on no thread may ask for the GIL.
-std::atomic<bool> python_is_ending = false;
-
-/// What a callback of this thread raised, until the error that it caused is raised.
-thread_local PyObject* pending_cause = nullptr;
-
-/// Needs the GIL.
-nb::object call(nb::handle function, const nb::tuple& arguments) {
-  PyObject* result = parking([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
-  if (result != nullptr) return nb::steal(result);
-  const nb::python_error raised;
-  Py_XDECREF(std::exchange(pending_cause, nb::borrow(raised.value()).release().ptr()));
-  fail(BP_FAILED, "its custom operator raised ", nb::repr(raised.value()).c_str());
-}
-
-class HeldGil {
- public:
-  HeldGil() {
-    if (python_is_ending) fail(BP_SHUT_DOWN, "Python is ending");
-    state_ = parking(PyGILState_Ensure);
-  }
-  HeldGil(const HeldGil&) = delete;
-  HeldGil& operator=(const HeldGil&) = delete;
-  ~HeldGil() { PyGILState_Release(state_); }
-
- private:
-  PyGILState_STATE state_;
-};
-
-/// Any thread may drop it, with the GIL or without.
-std::shared_ptr<PyObject> share(nb::handle object) {
-  return {object.inc_ref().ptr(), [](PyObject* dropped) {
-            if (python_is_ending) return;
-            const PyGILState_STATE state = parking(PyGILState_Ensure);
-            Py_DECREF(dropped);
-            PyGILState_Release(state);
-          }};
-}
-
 nb::tuple describe(const TensorType& type) {
   return nb::make_tuple(element_name(type.element),
                         std::vector<std::int64_t>(type.shape.begin(), type.shape.end()));
-}
-
-TensorType type_from(nb::handle described) {
-  const auto name = nb::cast<std::string>(described[0]);
-  const auto* element = std::ranges::find(all_elements, name, element_name);
-  if (element == std::end(all_elements)) fail(BP_INVALID_ARGUMENT, "no tensor can be of ", name);
-  return {*element, Ints(nb::cast<std::vector<std::int64_t>>(described[1]))};
 }
 
 /// Its type and a copy of its bytes, which Python may keep.
@@ -181,11 +135,7 @@ std::vector<CustomOperator> custom_operators(const nb::list& described) {
   return operators;
 }
 
-nb::object take_callback_error() { return nb::steal(std::exchange(pending_cause, nullptr)); }
-
 void bind_custom(nb::module_& module) {
-  nb::module_::import_("atexit").attr("register")(
-      nb::cpp_function([] { python_is_ending = true; }));
   module.def("add_node", add_node);
   module.def("add_constant", [](bp_builder builder, nb::handle described, const nb::bytes& bytes) {
     const TensorType type = type_from(described);

@@ -4,7 +4,9 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "callbacks.hpp"
 #include "custom.hpp"
+#include "layers.hpp"
 
 namespace backplane::python {
 
@@ -134,10 +136,14 @@ NB_MODULE(_native, module) {
   using namespace backplane::python;
   // Objects that are still alive at exit are no fault.
   nb::set_leak_warnings(false);
+  end_callbacks_at_exit();
   bind_errors(module);
   bind_runtime(module);
   bind_tensor(module);
   bind_custom(module);
+  bind_gpu_memory(module);
+  bind_layers(module);
+  bind_model(module);
   bind_session(module);
   bind_generator(module);
   bind_trainer(module);

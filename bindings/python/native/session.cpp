@@ -1,33 +1,14 @@
+#include <nanobind/stl/optional.h>
+
 #include <atomic>
 #include <optional>
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "custom.hpp"
 #include "platform/interrupt.hpp"
 
 namespace backplane::python {
 namespace {
-
-nb::list describe(const std::vector<Port>& ports) {
-  nb::list described;
-  for (const Port& port : ports) {
-    nb::list shape;
-    for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
-      if ((*port.shape)[axis] >= 0) {
-        shape.append((*port.shape)[axis]);
-      } else if (port.symbols[axis].empty()) {
-        shape.append(nb::none());
-      } else {
-        shape.append(to_text(port.symbols[axis]));
-      }
-    }
-    described.append(nb::make_tuple(to_text(port.name), element_name(port.element),
-                                    port.shape ? nb::object(shape) : nb::none(), port.is_sequence,
-                                    port.is_optional));
-  }
-  return described;
-}
 
 class PythonSession {
  public:
@@ -36,9 +17,14 @@ class PythonSession {
       : session_(device, model, {.precision = precision, .fallback = fallback, .recover = recover}),
         stream_(stream_order_of(device)) {}
 
-  nb::list run(std::vector<std::string> outputs, const nb::list& pairs, bool on_main_thread) {
+  /// By default the results are on the GPU if an input is.
+  nb::list run(std::vector<std::string> outputs, const nb::list& pairs, bool on_main_thread,
+               std::optional<bool> on_gpu) {
     const Feed feed(pairs);
-    const RunOptions options{.outputs = std::move(outputs), .results_on_device = feed.on_gpu()};
+    if (on_gpu.value_or(false) && !stream_)
+      fail(BP_INVALID_ARGUMENT, "the session is not on a GPU");
+    const RunOptions options{.outputs = std::move(outputs),
+                             .results_on_device = on_gpu.value_or(feed.on_gpu())};
     const std::uint64_t cancels_before = cancels_;
     for (;;) {
       try {
@@ -49,6 +35,13 @@ class PythonSession {
       // Ctrl-C ended this run. It starts again if it is another thread's, or no handler raises.
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
+  }
+
+  void plan(const std::vector<std::string>& outputs, const nb::list& pairs) const {
+    const Feed feed(pairs);
+    const ReleasedGil released;
+    std::vector<Buffer> borrowed;
+    session_.plan(feed.arguments(session_.device(), stream_.get(), borrowed), {outputs});
   }
 
   nb::list explain(const nb::list& pairs) const {
@@ -79,6 +72,8 @@ class PythonSession {
   const Session& session() const { return session_; }
 
  private:
+  static constexpr int on_host = -1;
+
   /// A tensor, a sequence, or neither for an optional without a value.
   struct Output {
     std::optional<Tensor> tensor;
@@ -97,15 +92,15 @@ class PythonSession {
     return list;
   }
 
-  /// `gpu` is set if they are on one.
-  std::vector<Output> adopt(std::vector<Result> results, const Device& gpu) const {
+  /// `gpu` is the index of the one that they are on.
+  std::vector<Output> adopt(std::vector<Result> results, int gpu) const {
     std::vector<Output> outputs(results.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
       Result& result = results[i];
       if (result.is_sequence()) {
         outputs[i].items = adopt(result.items(), gpu);
-      } else if (result && gpu) {
-        outputs[i].tensor.emplace(std::move(result), static_cast<int>(gpu.info().index), stream_);
+      } else if (result && gpu != on_host) {
+        outputs[i].tensor.emplace(std::move(result), gpu, stream_);
       } else if (result) {
         outputs[i].tensor.emplace(std::move(result));
       }
@@ -119,9 +114,11 @@ class PythonSession {
     if (on_main_thread)
       watch.emplace([](bp_session running) { bp_session_cancel(running); }, session_.handle());
     const ReleasedGil released;
-    const Device device = feed.on_gpu() ? session_.device() : Device();
+    const Device device = feed.on_gpu() || options.results_on_device ? session_.device() : Device();
     std::vector<Buffer> borrowed;
-    return adopt(session_.run(feed.arguments(device, stream_.get(), borrowed), options), device);
+    Results results = session_.run(feed.arguments(device, stream_.get(), borrowed), options);
+    return adopt(std::move(results),
+                 options.results_on_device ? static_cast<int>(device.info().index) : on_host);
   }
 
   Session session_;
@@ -132,28 +129,10 @@ class PythonSession {
 }  // namespace
 
 void bind_session(nb::module_& module) {
-  nb::class_<Model>(module, "Model")
-      .def_static("load",
-                  [](const nb::bytes& path, const nb::list& described) {
-                    const std::vector<CustomOperator> operators = custom_operators(described);
-                    const std::string file = to_path(path);
-                    const ReleasedGil released;
-                    return load_model(file, operators);
-                  })
-      .def_static("parse",
-                  [](const nb::bytes& content, const nb::list& described) {
-                    const std::vector<CustomOperator> operators = custom_operators(described);
-                    const std::string_view bytes(content.c_str(), content.size());
-                    const ReleasedGil released;
-                    return parse_model(bytes.data(), bytes.size(), operators);
-                  })
-      .def("inputs", [](const Model& self) { return describe(self.inputs()); })
-      .def("defaults", [](const Model& self) { return describe(self.defaults()); })
-      .def("outputs", [](const Model& self) { return describe(self.outputs()); });
-
   nb::class_<PythonSession>(module, "Session")
       .def(nb::init<const Device&, const Model&, bp_precision, bool, bool>(), WithoutGil())
-      .def("run", &PythonSession::run)
+      .def("run", &PythonSession::run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("plan", &PythonSession::plan)
       .def("explain", &PythonSession::explain)
       .def("cancel", &PythonSession::cancel, WithoutGil())
       .def(

@@ -4,6 +4,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "layers.hpp"
 
 namespace backplane::python {
 namespace {
@@ -12,8 +13,9 @@ using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 
 class PythonTrainer : public Trainer {
  public:
-  PythonTrainer(const Device& device, const Model& model, const TrainerOptions& options)
-      : Trainer(device, model, options),
+  template <class... Definition>
+  explicit PythonTrainer(const Device& device, const Definition&... definition)
+      : Trainer(device, definition...),
         device_(detail::get<bp_device>(bp_duplicate, device.handle())),
         stream_(stream_order_of(device)) {}
 
@@ -25,6 +27,27 @@ class PythonTrainer : public Trainer {
     std::vector<Buffer> borrowed;
     const Trainer& trainer = *this;
     return (trainer.*member)(feed.arguments(device_, stream_.get(), borrowed));
+  }
+
+  Tensor share_gradients() const {
+    Buffer buffer = gradient_buffer();
+    const TensorType type{BP_F32, {static_cast<std::int64_t>(buffer.size() / sizeof(float))}};
+    const Device own = device();
+    if (stream_ && own.id() == device_.id()) {
+      return {Result({type.to_c(), buffer.detach(), nullptr}), static_cast<int>(own.info().index),
+              stream_};
+    }
+    if (!own.has(BP_FEATURE_HOST_MEMORY)) {
+      fail(BP_UNSUPPORTED, own.id(), " cannot share its memory; use gradients and set_gradients");
+    }
+    Loan loan = buffer.lend();
+    void* address = loan.data();
+    return Tensor(Result({type.to_c(), loan.detach(), address}));
+  }
+
+  /// Waits for the streams on which the host may be changing the gradients.
+  void wait_for(const std::vector<StreamId>& streams) const {
+    if (stream_) stream_->wait(streams);
   }
 
  private:
@@ -42,21 +65,36 @@ void copy_values(const PythonTrainer& self, const std::string& name, const Float
 
 void bind_trainer(nb::module_& module) {
   using Self = PythonTrainer;
+  nb::class_<TrainerOptions>(module, "TrainerOptions")
+      .def("__init__", [](TrainerOptions* self, bp_optimizer kind, double rate, double weight_decay,
+                          double momentum, double beta2, double epsilon, bp_loss loss,
+                          bp_precision precision, std::uint64_t seed,
+                          const std::vector<std::string>& frozen, const std::string& output,
+                          const std::vector<std::string>& trained,
+                          const std::vector<float>& class_weights, double max_gradient_norm) {
+        const Optimizer optimizer{kind, rate, weight_decay, momentum, beta2, epsilon};
+        new (self) TrainerOptions{optimizer, loss,          precision,        seed, frozen, output,
+                                  trained,   class_weights, max_gradient_norm};
+      });
   nb::class_<Self>(module, "Trainer")
-      .def(
-          "__init__",
-          [](Self* self, const Device& device, const Model& model, bp_optimizer kind, double rate,
-             double weight_decay, double momentum, double beta2, double epsilon, bp_loss loss,
-             bp_precision precision, std::uint64_t seed, const std::vector<std::string>& frozen,
-             const std::string& output, const std::vector<std::string>& trained) {
-            const Optimizer optimizer{kind, rate, weight_decay, momentum, beta2, epsilon};
-            new (self)
-                Self(device, model, {optimizer, loss, precision, seed, frozen, output, trained});
-          },
-          WithoutGil())
+      .def(nb::init<const Device&, const Model&, const TrainerOptions&>(), WithoutGil())
+      .def("__init__",
+           [](Self* self, const Device& device, nb::handle function, const nb::list& examples,
+              const TrainerOptions& options) {
+             std::vector<TensorType> inputs;
+             for (const nb::handle example : examples) inputs.push_back(type_from(example));
+             const Network network = network_from(function);
+             const ReleasedGil released;
+             new (self) Self(device, network, inputs, options);
+           })
       .def("step", &Self::on_batch<&Trainer::step>)
       .def("backward", &Self::on_batch<&Trainer::backward>)
       .def("update", &Self::update, WithoutGil())
+      .def("wait_for", &Self::wait_for, WithoutGil())
+      .def("scale_gradients", &Self::scale_gradients, WithoutGil())
+      .def("gradient_buffer",
+           [](const Self& self) { return (ReleasedGil(), self.share_gradients()); })
+      .def("loss_scale", &Self::loss_scale, WithoutGil())
       .def("evaluate",
            [](const Self& self, const nb::list& pairs) {
              const Evaluation result = self.on_batch<&Trainer::evaluate>(pairs);

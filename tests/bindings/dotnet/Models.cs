@@ -23,6 +23,9 @@ static class Models
             [.. Linear("hidden", $"head{i}", i + 1, Hidden, width), .. Port(12, $"head{i}", Float16, width)]),
     ]);
 
+    public static byte[] WithMetadata() =>
+        [.. FourHeads(), .. Field(2, "maker"), .. Field(14, [.. Field(1, "labels"), .. Field(2, "grün\0blau")])];
+
     /// <summary>Multiplies x: float32[batch, 1024] by itself many times.</summary>
     public static byte[] Slow() => Model(
     [

@@ -44,6 +44,13 @@ static class Tests
         }
     }
 
+    public static void ASessionHasItsModelsMetadata()
+    {
+        using var session = new Session(Shared, Models.WithMetadata());
+        Expect(session.Metadata.Count == 1 && session.Metadata["labels"] == "grün\0blau");
+        Expect(session.GetProperty(ModelProperty.Producer) == "maker" && session.GetProperty(ModelProperty.Domain) == "");
+    }
+
     public static void AGeneratorStreamsStopsAndGoesOn()
     {
         using var generator = new Generator(Shared, Models.Counter());

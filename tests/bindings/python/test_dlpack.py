@@ -183,7 +183,7 @@ def test_a_tensor_is_exported_with_its_own_gpu_current():
     with mock.patch.multiple(
         torch.cuda, device=switch, current_stream=lambda: mock.Mock(cuda_stream=100 + current[-1])
     ):
-        assert backplane._arguments.dense(tensor, None) == ("from GPU 1", 101)
+        assert backplane._arrays.dense(tensor, None) == ("from GPU 1", 101)
 
 
 @gpu

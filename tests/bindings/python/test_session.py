@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import backplane
 import numpy as np
+import onnx
 import onnx_models as models
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -201,3 +202,52 @@ def test_an_input_with_a_default_may_be_given_or_left_out():
     assert [port.name for port in session.get_overridable_initializers()] == ["w"]
     assert_array_equal(session.run(None, {"x": [0, 0], "w": [5, 6]})[0], [5, 6])
     assert_array_equal(session.run(None, {"x": [0, 0]})[0], [1, 2])
+
+
+def test_a_prepared_shape_needs_no_plan_at_its_first_run():
+    shapes = []
+    note = backplane.Operator("my", "Note", build=lambda x: shapes.append(x.shape) or x + 1)
+    text = '<ir_version: 9, opset_import: ["" : 18, "my" : 1]> g (float[n] x) => (float[n] y) '
+    model = onnx.parser.parse_model(text + "{ y = my.Note(x) }").SerializeToString()
+    session = backplane.Session(model, threads=1, operators=[note])
+    session.prepare({"x": (5,)})
+    session.prepare({"x": np.zeros(7, np.float32)})
+    assert shapes[-2:] == [(5,), (7,)]
+    shapes.clear()
+    assert session.run(None, {"x": np.ones(5, np.float32)})[0].tolist() == [2] * 5
+    assert not shapes
+
+
+def test_bfloat16_arrays_go_in_and_come_out():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    session = backplane.Session(models.identity("bfloat16"))
+    x = (np.arange(6).reshape(2, 3) * 1e30).astype(bfloat16).T
+    (y,) = session.run(None, {"x": x})
+    assert y.dtype == bfloat16 and (y == x).all()
+    (tensor,) = session.run(None, {"x": [[1.5, 2]]})
+    assert isinstance(tensor, backplane.Tensor)
+    assert np.asarray(tensor).dtype == bfloat16
+    assert np.asarray(tensor, np.float32).tolist() == [[1.5, 2]]
+
+
+def test_metadata_is_read_and_written(tmp_path):
+    model = backplane.Model(models.CLASSIFIER)
+    model.with_metadata({"a": "old", "b": "é\n"}).with_metadata({"a": "new"}).save(tmp_path / "m")
+    assert "a" not in model.metadata
+    expected = {**model.metadata, "a": "new", "b": "é\n"}
+    assert backplane.Session(tmp_path / "m").metadata == expected
+    written = onnx.load(tmp_path / "m", format="protobuf")
+    assert {entry.key: entry.value for entry in written.metadata_props} == expected
+    assert model.properties["producer"] == written.producer_name != ""
+
+
+def test_a_product_with_a_one_hot_matrix_gives_zeros_where_no_class_matches():
+    graph = """g (int32[n, 1] x) => (float[n, 2] y) {
+        matches = Equal(x, classes)
+        one_hot = Cast<to = 1>(matches)
+        y = MatMul(one_hot, table)
+    }"""
+    table = np.arange(1, 7, dtype=np.float32).reshape(3, 2)
+    session = backplane.Session(models.build(graph, classes=np.int32([0, 1, 2]), table=table))
+    (y,) = session.run(None, {"x": [[2], [-1], [0], [3]]})
+    assert y.tolist() == [[5, 6], [0, 0], [1, 2], [0, 0]]
