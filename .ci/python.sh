@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the Python package from a git URL of this working tree, and runs its tests and its
+# Builds the wheel from a git URL of this working tree, installs it, and runs its tests and its
 # example from outside the checkout. It reuses PyTorch and the other test packages of $PYTHON.
 set -euo pipefail
 
@@ -21,10 +21,10 @@ environment/bin/pip install -q --no-compile numpy onnx pytest
 
 # With the compiler names, relative paths and flags of build/, ccache has all but the binding.
 export CC=${CC:-cc} CXX=${CXX:-c++}
-TMPDIR=$scratch CCACHE_BASEDIR=$scratch environment/bin/pip wheel -q --no-deps --wheel-dir wheels \
-  -C build-dir=build -C cmake.define.BACKPLANE_WERROR=ON -C cmake.define.BACKPLANE_CUDA=OFF \
-  "git+file://$scratch/repository"
-environment/bin/pip install -q wheels/backplane-*.whl
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch "$root/tools/build-wheel.sh" --quiet \
+  --source "git+file://$scratch/repository" --optional cuda --optional vulkan \
+  -C build-dir=build -C cmake.define.BACKPLANE_WERROR=ON -C cmake.define.BACKPLANE_CUDA=OFF
+environment/bin/pip install -q dist/backplane_runtime-*manylinux*.whl
 
 environment/bin/backplane doctor --require cpu > /dev/null
 environment/bin/python "$root/examples/hosts/classify.py" "$root/examples/demo" | grep '^class 9 on '
