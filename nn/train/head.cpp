@@ -7,6 +7,7 @@
 #include "onnx/schema.hpp"
 #include "onnx/writer.hpp"
 #include "train/cut.hpp"
+#include "train/provenance.hpp"
 #include "train/traced.hpp"
 
 namespace backplane::train {
@@ -16,7 +17,7 @@ namespace proto = nn::proto;
 
 /// A head as part of an ONNX graph.
 struct Head {
-  std::string fields;  ///< Its nodes and initializers.
+  std::string fields;  ///< Its nodes, and its initializers with their roles.
   Port output;
 };
 
@@ -39,8 +40,13 @@ Head write_head(bp_network head, const Port& features, std::int64_t extent, std:
   const std::string file = traced.to_onnx(values, target);
   Head written;
   for (const auto& field : proto::fields_of(proto::find_bytes(file, proto::model::graph))) {
-    if (field.tag == proto::graph::node || field.tag == proto::graph::initializer) {
+    if (field.tag == proto::graph::node) {
       written.fields += field.whole;
+    } else if (field.tag == proto::graph::initializer) {
+      const std::string name(proto::find_bytes(field.payload, proto::tensor::name));
+      written.fields += field.whole;
+      proto::append(written.fields, proto::graph::value_info,
+                    declare_parameter(name, nn::parse_tensor(field.payload).shape()));
     } else if (field.tag == proto::graph::output) {
       nn::Unsupported none;
       written.output = nn::read_port(field.payload, none);

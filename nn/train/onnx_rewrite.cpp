@@ -78,6 +78,8 @@ class Rewriter {
     const auto source = floats_.find(name);
     if (source == floats_.end()) return name;
     const Origin origin = origins_[name];
+    // No exporter has merged a new head's weights.
+    if (origin.kind == Origin::parameter && origin.parameter_name.empty()) return name;
     const std::string parameter = is_statistic ? "" : provenance_.parameter_read(node, name);
     if (!parameter.empty()) {
       const auto [own, is_new] = parameters_.try_emplace({name, parameter}, name);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "onnx/fields.hpp"
 #include "onnx/schema.hpp"
+#include "onnx/writer.hpp"
 
 namespace backplane::train {
 namespace {
@@ -12,6 +14,9 @@ namespace proto = nn::proto;
 
 using proto::all_bytes;
 using Texts = std::vector<std::string_view>;
+
+constexpr std::string_view role_key = "backplane.role";
+constexpr std::string_view parameter_role = "parameter";
 
 std::string_view metadata(std::string_view message, std::uint32_t number, std::string_view key) {
   for (const std::string_view entry : all_bytes(message, number)) {
@@ -33,10 +38,22 @@ Texts words_of(std::string_view text, std::string_view separators) {
 
 }  // namespace
 
+std::string declare_parameter(const std::string& name, const Shape& shape) {
+  std::string entry;
+  proto::append(entry, proto::entry::key, role_key);
+  proto::append(entry, proto::entry::value, parameter_role);
+  std::string info = nn::write_port({name, BP_F32, shape, {}});
+  proto::append(info, proto::value_info::metadata_props, entry);
+  return info;
+}
+
 Provenance::Provenance(std::string_view graph) {
   read_signature(metadata(graph, proto::graph::metadata_props,
                           "pkg.torch.export.ExportedProgram.graph_signature"));
-  for (const auto info : all_bytes(graph, proto::graph::value_info)) read_folding(info);
+  for (const auto info : all_bytes(graph, proto::graph::value_info)) {
+    read_declaration(info);
+    read_folding(info);
+  }
   for (const auto node : all_bytes(graph, proto::graph::node)) read_module_path(node);
 }
 
@@ -53,6 +70,12 @@ void Provenance::read_signature(std::string_view text) {
       origins_[target] = {Origin::constant, {}};
     }
   }
+}
+
+void Provenance::read_declaration(std::string_view value_info) {
+  if (metadata(value_info, proto::value_info::metadata_props, role_key) != parameter_role) return;
+  origins_[std::string(proto::find_bytes(value_info, proto::value_info::name))] = {
+      Origin::parameter, {}};
 }
 
 // The sources read like: ['head.weight', 'val_3']

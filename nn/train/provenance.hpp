@@ -2,6 +2,7 @@
 // folding renames parameters, and they store equal ones once, so names alone do not say.
 #pragma once
 
+#include <backplane/abi/tensor_type.hpp>
 #include <map>
 #include <string>
 #include <string_view>
@@ -16,8 +17,11 @@ struct Origin {
     constant  ///< A buffer, or computed from no parameter.
   };
   Kind kind = unknown;
-  std::string parameter_name;  ///< As in PyTorch; empty if there is none.
+  std::string parameter_name;  ///< As in PyTorch; empty if there is none, as for a new head's.
 };
+
+/// The ValueInfoProto by which a file says that one of its initializers is a parameter.
+std::string declare_parameter(const std::string& name, const Shape& shape);
 
 class Provenance {
  public:
@@ -33,6 +37,7 @@ class Provenance {
 
  private:
   void read_signature(std::string_view text);
+  void read_declaration(std::string_view value_info);
   void read_folding(std::string_view value_info);
   void read_module_path(std::string_view node);
 

@@ -15,15 +15,22 @@ from numpy.typing import ArrayLike
 
 from ._arguments import Path, Precision, choice
 from ._errors import Error
+from ._runtime import vendor_directories
 
 _PROGRAM = str(pathlib.Path(__file__).parent / "bin" / "backplane")
+
+
+def _environment() -> dict[str, str]:
+    """The command looks for pip's NVIDIA libraries on PYTHONPATH, and knows no sys.path."""
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), *vendor_directories()]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def main() -> NoReturn:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(_PROGRAM, ["backplane", *sys.argv[1:]])
+    os.execve(_PROGRAM, ["backplane", *sys.argv[1:]], _environment())
 
 
 def bench(
@@ -50,7 +57,9 @@ def bench(
             np.save(f"{folder}/{index}.npy", value, allow_pickle=False)
             words.append(f"--input={name}={folder}/{index}.npy")
         words += [] if model is None else [os.path.abspath(model)]
-        done = subprocess.run(words, capture_output=True, text=True, errors="backslashreplace")
+        done = subprocess.run(
+            words, capture_output=True, env=_environment(), text=True, errors="backslashreplace"
+        )
     if done.returncode != 0:
         message = done.stderr.strip().removeprefix("backplane: ")
         raise Error(message or f"backplane bench ended with status {done.returncode}")

@@ -46,7 +46,9 @@ class Session:
         operators: Iterable[Operator] = (),
     ) -> None:
         arithmetic = choice("precision", precision, Precision)
-        parsed = native_model(model.model() if isinstance(model, Trainer) else model, operators)
+        parsed = (
+            model._native.model() if isinstance(model, Trainer) else native_model(model, operators)
+        )
         self._inputs = [Port(*port) for port in parsed.inputs()]
         self._outputs = [Port(*port) for port in parsed.outputs()]
         self._defaults = [Port(*port) for port in parsed.defaults()]

@@ -103,7 +103,7 @@ def test_a_cut_keeps_only_what_leads_to_the_tensor():
 def test_a_new_head_trains_and_is_valid_onnx_at_the_models_opset(opset, ir_version, tmp_path):
     model, first = pretrained(opset, ir_version)
     head = layers.sequential(
-        lambda x: x.mean(1),
+        lambda at, x: x.mean(1) * at.weight("gain", [1], "constant", 1),
         *(layers.layer_norm(), layers.linear(8), layers.gelu, layers.dropout(0.1)),
         *(layers.linear(2), layers.log_probabilities),
     )
@@ -115,7 +115,7 @@ def test_a_new_head_trains_and_is_valid_onnx_at_the_models_opset(opset, ir_versi
         trainer.step({"x": x}, labels)
     assert trainer.evaluate(x, labels).accuracy > 0.9
     assert_array_equal(trainer.weights()["first"], first)
-    assert "last" not in trainer.weights()
+    assert "last" not in trainer.weights() and trainer.weights()["head.0.gain"] != 1
 
     trainer.model().with_metadata({"labels": '["no", "yes"]'}).save(tmp_path / "tuned.onnx")
     onnx.checker.check_model(tmp_path / "tuned.onnx", full_check=True)
