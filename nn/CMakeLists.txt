@@ -28,6 +28,7 @@ add_library(backplane_nn_internal STATIC
   onnx/external_data.cpp
   onnx/graph_reader.cpp
   onnx/lowering.cpp
+  onnx/metadata.cpp
   onnx/narrow_types.cpp
   onnx/node_attributes.cpp
   onnx/node_context.cpp
@@ -113,7 +114,8 @@ target_link_libraries(backplane_nn_internal PUBLIC backplane_nn_headers Threads:
                       PRIVATE backplane_os)
 backplane_batch(backplane_nn_internal)
 
-backplane_add_library(backplane_nn api/call.cpp api/generator.cpp api/model.cpp api/session.cpp)
+backplane_add_library(backplane_nn api/call.cpp api/generator.cpp api/model.cpp api/session.cpp
+                      onnx/survey.cpp)
 add_library(Backplane::nn ALIAS backplane_nn)
 target_link_libraries(backplane_nn PUBLIC backplane_nn_headers PRIVATE backplane_nn_internal)
 backplane_batch(backplane_nn)

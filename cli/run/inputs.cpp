@@ -68,10 +68,10 @@ std::vector<std::optional<std::string>> assign_files(const std::vector<Port>& po
   const auto has_at = [file](std::size_t offset, std::string_view word) {
     return file.size() >= offset && file.substr(offset).starts_with(word);
   };
-  if (has_at(4, "ftyp") || has_at(8, "WEBP")) {
-    fail(BP_BAD_FILE, "it is in HEIC, AVIF, WebP or a related format; save it as JPEG or PNG");
+  if (has_at(4, "ftyp")) {
+    fail(BP_BAD_FILE, "it is in HEIC, AVIF or a related format; save it as JPEG or PNG");
   }
-  fail(BP_BAD_FILE, "it is not a .npy file, a JPEG, a PNG, or an ONNX tensor named *.pb");
+  fail(BP_BAD_FILE, "it is not a .npy file, a JPEG, a PNG, a WebP, or an ONNX tensor named *.pb");
 }
 
 HostTensor parse_tensor(std::string_view file, const std::string& path) {

@@ -104,8 +104,7 @@ class Run final : public Command {
   std::vector<Parameter> parameters() override {
     return {
         {"model", &model_path_, "MODEL", "An ONNX file", true},
-        {"--input", &input_words_, "[NAME=]FILE",
-         "A .npy or .pb tensor, a JPEG or a PNG; repeatable"},
+        {"--input", &input_words_, "[NAME=]FILE", "A .npy or .pb tensor, or a picture; repeatable"},
         {"--output-dir", &output_directory_, "DIR",
          "Write each output there as output_<index>.npy"},
         {"--labels", &labels_path_, "FILE", "The names of the classes, one on each line"},
@@ -123,7 +122,7 @@ class Run final : public Command {
                                output_directory_.empty() && profile_path_.empty();
     if (!only_explains) require_all(ports, inputs.tensors);
     protect_sources(inputs.tensors, model.outputs().size());
-    if (!labels_path_.empty()) labels_ = read_labels(labels_path_);
+    labels_ = labels_path_.empty() ? labels_in(model) : read_labels(labels_path_);
 
     const Runtime runtime(shared.runtime);
     const Device device = runtime.open(shared.device, shared.device_options);
@@ -187,13 +186,15 @@ class Run final : public Command {
     return !labels_.empty() && class_count(type) == std::ssize(labels_);
   }
 
-  void check_labels(const std::vector<TensorType>& types) const {
+  void check_labels(const std::vector<TensorType>& types) {
     if (labels_.empty()) return;
     std::string found;
     for (const TensorType& type : types) {
       if (is_labelled(type)) return;
       found += concat(found.empty() ? "" : ", ", type);
     }
+    // A model's own labels may be those of something other than classes.
+    if (labels_path_.empty()) return labels_.clear();
     fail(BP_INVALID_ARGUMENT, "'", labels_path_, "' has ", labels_.size(),
          labels_.size() == 1 ? " label" : " labels", ", but the model gives ", found,
          "; the file needs one line for each class, and no heading");

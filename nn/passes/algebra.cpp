@@ -132,7 +132,32 @@ Expr simplify_gather(Rewriter& rewriter, Expr expr) {
   return rewriter.reshape(expr[0], expr.shape());
 }
 
+/// A one-hot matrix times a table, as JAX and TensorFlow write an embedding, is the table's rows.
+Expr one_hot_as_gather(Rewriter& rewriter, Expr product) {
+  const Expr table = product[1];
+  if (!product[0].is(BP_OP_CAST) || !product[0][0].is(BP_OP_EQUAL) || table.rank() != 2 ||
+      product.node().flag(BP_ATTR_TRANSPOSE_A) || product.node().flag(BP_ATTR_TRANSPOSE_B)) {
+    return {};
+  }
+  const Expr indices = product[0][0][0];
+  const Expr classes = product[0][0][1];
+  const std::int64_t count = table.shape()[0];
+  if ((indices.element() != BP_I32 && indices.element() != BP_I64) ||
+      table.element() != product.element() || indices.rank() != product.rank() ||
+      indices.shape().back() != 1 || classes.rank() == 0 || classes.shape().back() != count ||
+      classes.type().count() != count || !rewriter.counts_up(classes)) {
+    return {};
+  }
+  // A negative index matches no class, but would count from the end. One past it reads as zero.
+  const Expr is_negative =
+      rewriter.add(BP_OP_LESS, {indices, rewriter.scalar(indices.element(), 0)});
+  const Expr past = rewriter.scalar(indices.element(), static_cast<double>(count));
+  const Expr rows = rewriter.add(BP_OP_SELECT, {is_negative, past, indices});
+  return rewriter.reshape(rewriter.add(BP_OP_GATHER, {table, rows}), product.shape());
+}
+
 Expr simplify_matmul(Rewriter& rewriter, Expr expr) {
+  if (const Expr rows = one_hot_as_gather(rewriter, expr)) return rows;
   const bool swap_a = swaps_last_axes(expr[0]);
   const bool swap_b = swaps_last_axes(expr[1]);
   if (!swap_a && !swap_b) return {};

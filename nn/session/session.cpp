@@ -2,16 +2,32 @@
 
 #include <backplane/host/boundary.hpp>
 
+#include "onnx/fields.hpp"
+#include "onnx/schema.hpp"
 #include "passes/block_weights.hpp"
 #include "passes/fold_weights.hpp"
 
 namespace backplane::nn {
+namespace {
+
+/// Keeps what the file says about itself, without its nodes and functions, which may hold weights.
+void keep_description(const Network& network, Network& kept) {
+  for (const proto::RawField& field : proto::fields_of(network.model_fields)) {
+    if (field.tag != proto::model::functions) kept.model_fields += field.whole;
+  }
+  for (const std::uint32_t tag : {proto::graph::name, proto::graph::doc_string}) {
+    proto::append(kept.graph_fields, tag, proto::find_bytes(network.graph_fields, tag));
+  }
+}
+
+}  // namespace
 
 SessionObject::SessionObject(Device device, const Network& network,
                              const bp_session_options& options) {
   core::known_precision(options.precision);
   Network folded = fold_weights(network);
   pack_block_weights(folded);
+  keep_description(network, folded);
   std::vector<Tensor> weights;
   for (Weight& weight : folded.weights) {
     weights.push_back(weight.tensor);
@@ -79,8 +95,16 @@ std::vector<Output> SessionObject::run(const Request& request, const bp_run_opti
       const std::lock_guard lock(mutex_);
       if (current == deployment_) needs_recovery_ = true;
     }
+    request.blame_axes(error);
     throw;
   }
+}
+
+void SessionObject::plan(const Request& request) try {
+  RunnerLease(*this, deployment()).runner().plan(Frame(request));
+} catch (const Error& error) {
+  request.blame_axes(error);
+  throw;
 }
 
 void SessionObject::preload() {
@@ -98,7 +122,7 @@ void SessionObject::preload() {
     arguments.emplace_back().type = type.to_c();
   }
   try {
-    RunnerLease(*this, current).runner().plan(Frame(Request(*network_, arguments, {})));
+    plan(Request(*network_, arguments, {}));
   } catch (const Error& error) {
     // A run with real inputs reports it, if it is no fault of the made-up ones.
     if (error.status() == BP_DEVICE_LOST) throw;

@@ -72,12 +72,13 @@ TEST(Compatibility, EveryFieldOfEveryStructStaysInItsPlace) {
          AT(device, 32), AT(reason, 40), AT(flops, 48), AT(start_ns, 56), AT(duration_ns, 64));
   STRUCT(bp_network, 40, AT(size, 0), AT(input_count, 4), AT(inputs, 8), AT(forward, 16),
          AT(user, 24), AT(release, 32));
-  STRUCT(bp_trainer_options, 104, AT(size, 0), AT(precision, 4), AT(loss, 8), AT(optimizer, 12),
+  STRUCT(bp_trainer_options, 128, AT(size, 0), AT(precision, 4), AT(loss, 8), AT(optimizer, 12),
          AT(rate, 16), AT(weight_decay, 24), AT(momentum, 32), AT(beta2, 40), AT(epsilon, 48),
          AT(seed, 56), AT(frozen, 64), AT(frozen_count, 72), AT(flags, 76), AT(output_name, 80),
-         AT(trained, 88), AT(trained_count, 96), AT(reserved, 100));
-  STRUCT(bp_trainer_info, 32, AT(size, 0), AT(weight_count, 4), AT(trainable_elements, 8),
-         AT(steps, 16), AT(rate, 24));
+         AT(trained, 88), AT(trained_count, 96), AT(reserved, 100), AT(class_weights, 104),
+         AT(class_weight_count, 112), AT(max_gradient_norm, 120));
+  STRUCT(bp_trainer_info, 40, AT(size, 0), AT(weight_count, 4), AT(trainable_elements, 8),
+         AT(steps, 16), AT(rate, 24), AT(loss_scale, 32));
   STRUCT(bp_weight_info, 88, AT(size, 0), AT(trainable, 4), AT(name, 8), AT(type, 16));
   STRUCT(bp_error, 1024, AT(text, 0));
   STRUCT(bp_team, 32, AT(size, 0), AT(rank, 4), AT(members, 8), AT(barrier, 16), AT(context, 24));

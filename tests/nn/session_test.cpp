@@ -95,13 +95,15 @@ TEST_P(Sessions, SayWhichInputIsWrongAndWhatWasExpected) {
   EXPECT_TRUE(gives_right_results(session));
 }
 
-TEST_P(Sessions, NameTheNodeThatTheShapesDoNotFit) {
+TEST_P(Sessions, NameTheAxisAndTheNodeThatTheShapesDoNotFit) {
   const Session session(device, parse(model(input("a", {-1}) + input("b", {-1}) +
                                             step("Add", {"a", "b"}, {"y"}) + output("y"))));
-  EXPECT_THAT(failure_of([&] {
-                session.run({{{2}, Floats(2)}, {{3}, Floats(3)}});
-              }),
-              HasSubstr("BP_INVALID_ARGUMENT: the Add node 'y', given float32[2], float32[3]"));
+  EXPECT_THAT(
+      failure_of([&] {
+        session.run({{{2}, Floats(2)}, {{3}, Floats(3)}});
+      }),
+      ::testing::AllOf(HasSubstr("BP_INVALID_ARGUMENT: the inputs disagree on the axis 'n'"),
+                       HasSubstr("the Add node 'y', given float32[2], float32[3]")));
 }
 
 TEST_P(Sessions, GiveOutputsThatAreInputsWeightsOrTheSameValue) {
