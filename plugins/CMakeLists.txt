@@ -15,3 +15,8 @@ endif()
 if(BACKPLANE_CUDA)
   add_subdirectory(cuda)
 endif()
+
+option(BACKPLANE_VULKAN "Build the Vulkan plugin, if glslang and Vulkan's headers are found" ON)
+if(BACKPLANE_VULKAN)
+  add_subdirectory(vulkan)
+endif()

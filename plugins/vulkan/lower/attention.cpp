@@ -1,0 +1,144 @@
+// The three attention operators. No kernel keeps the scores in memory.
+#include <array>
+
+#include "lower/lowering.hpp"
+
+namespace backplane::vulkan {
+namespace {
+
+struct Attention {
+  View q, k, v, lengths, mask, visible, y;
+
+  bool has_granule(std::int64_t elements) const {
+    return std::ranges::all_of(Views{q, k, v}, [&](const View& each) { return granule(each, 3) % elements == 0; });
+  }
+  std::vector<Setting> settings(bp_element written, Span<const Setting> own) const {
+    std::vector<Setting> all{q.element, k.element, mask.element, written, static_cast<bool>(lengths),
+                             static_cast<bool>(visible), has_granule(4)};
+    all.insert(all.end(), own.begin(), own.end());
+    return all;
+  }
+  double work() const {
+    return static_cast<double>(q.count() + y.count()) * static_cast<double>(k.shape[2]);
+  }
+};
+
+/// How attention_matrices.comp fits a device.
+struct FlashTiling {
+  int depth, width, keys, subgroups, shared_runs;
+};
+
+std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, std::int64_t depth, std::int64_t width) {
+  const MatrixShape& matrix = gpu.matrices;
+  if (!matrix || gpu.subgroup < matrix.m || depth % 8 != 0 || width % 8 != 0 || std::max(depth, width) > 256) {
+    return std::nullopt;
+  }
+  FlashTiling t{static_cast<int>(round_up(depth, matrix.k)), static_cast<int>(round_up(width, matrix.n)), 0,
+                std::min(4, default_threads / gpu.subgroup), 0};
+  // A thread holds its part of a query's scores in registers, and packs them eight at a time.
+  const int parts = gpu.subgroup / matrix.m;
+  for (t.keys = std::min(64, 32 * parts); t.keys >= std::max({8 * parts, matrix.n, matrix.k}); t.keys /= 2) {
+    const int strip = matrix.m * std::max(t.keys / 4 + 1, t.keys / 8 + matrix.n / 4 + 2);
+    t.shared_runs = std::max(t.keys * (t.depth / 8 + t.width / 8 + 2) + t.subgroups * strip,
+                             t.subgroups * matrix.m * (t.depth / 8 + 1));
+    if (t.shared_runs * vector_bytes <= gpu.shared_bytes) return t;
+  }
+  return std::nullopt;
+}
+
+AttentionParameters parameters_of(NodeView node, const Attention& a) {
+  const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
+  AttentionParameters p{};
+  p.batch = narrow(a.q.shape[0]);
+  p.kv_heads = narrow(a.k.shape[1]);
+  p.group = narrow(a.q.shape[1] / a.k.shape[1]);
+  p.queries = narrow(a.q.shape[2]);
+  p.keys = narrow(a.k.shape[2]);
+  p.depth = narrow(a.k.shape[3]);
+  p.width = narrow(a.v.shape[3]);
+  std::ranges::transform(Ints(a.q.strides).first(3), p.q_strides, narrow);
+  std::ranges::transform(Ints(a.k.strides).first(3), p.k_strides, narrow);
+  std::ranges::transform(Ints(a.v.strides).first(3), p.v_strides, narrow);
+  std::ranges::transform(Ints(a.y.strides).first(3), p.y_strides, narrow);
+  std::ranges::transform(a.mask.strides, p.mask_strides, narrow);
+  std::ranges::transform(a.visible.strides, p.visible_strides, narrow);
+  p.lengths_stride = a.lengths ? narrow(a.lengths.strides[0]) : 0;
+  p.scale = static_cast<float>(node.real(BP_ATTR_SCALE));
+  p.is_causal = node.flag(BP_ATTR_CAUSAL);
+  p.zeroes_nan = node.op() != BP_OP_ATTENTION && node.flag(BP_ATTR_ZERO_NAN);
+  p.zeroes_hidden = node.op() == BP_OP_ATTENTION || (a.lengths && node.flag(BP_ATTR_ZERO_HIDDEN));
+  return p;
+}
+
+void emit_flash(Lowering& lowering, const Attention& a, const AttentionParameters& p, const FlashTiling& t) {
+  const MatrixShape& matrix = lowering.gpu().matrices;
+  const std::int64_t groups = a.q.shape[0] * a.q.shape[1] * divide_up(p.queries, std::int64_t{t.subgroups} * matrix.m);
+  lowering.emit("attention matrices", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, a.y,
+                Dispatch("attention_matrices",
+                         a.settings(a.y.element, {matrix.m, matrix.n, matrix.k, t.depth, t.width, t.keys, t.shared_runs}), p)
+                    .in_groups(groups, t.subgroups * lowering.gpu().subgroup, a.work() / 2));
+}
+
+void emit_by_queries(Lowering& lowering, const Attention& a, AttentionParameters p) {
+  const Capabilities& gpu = lowering.gpu();
+  const std::int64_t blocks = std::int64_t{p.batch} * p.kv_heads * divide_up(std::int64_t{p.queries} * p.group, 4);
+  // A second step costs more than one turn through the keys does.
+  const int threads = p.keys > 128 && p.keys <= default_threads ? default_threads : 128;
+  const std::int64_t turns = divide_up(p.keys, threads);
+  const std::int64_t splits = std::max(std::min({turns, std::int64_t{4} * gpu.cores / blocks, std::int64_t{32}}), divide_up(turns, 128));
+  p.split_length = static_cast<int>(divide_up(turns, splits) * threads);
+  p.splits = static_cast<int>(divide_up(p.keys, p.split_length));
+
+  const int least_quads = gpu.is_software ? 32 : 8;
+  const std::int64_t queries = a.y.count() / p.width, quads = divide_up(p.width, 4);
+  const bool is_split = p.splits > 1;
+  const View y = is_split ? lowering.allocate(BP_F32, {queries, p.splits, quads + 1, 4}) : a.y;
+  lowering.emit("attention", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, y,
+                Dispatch("attention",
+                         a.settings(y.element, {power_of_two_for(divide_up(p.depth, 4), least_quads, 128),
+                                                power_of_two_for(quads, least_quads, 128), is_split, gpu.is_software ? 1 : 8}),
+                         p)
+                    .in_groups(blocks * p.splits, threads, a.work() * 4));
+  if (!is_split) return;
+  const std::array<View, 6> reads{y};
+  lowering.emit("attention splits", reads, a.y,
+                Dispatch("attention_splits", {0, 0, 0, a.y.element, 0, 0, p.width % 4 == 0}, p)
+                    .for_each(queries * quads, std::int64_t{8} * p.splits));
+}
+
+}  // namespace
+
+void lower_attention(Lowering& lowering, NodeView node) {
+  const bool is_cached = node.op() == BP_OP_CACHED_ATTENTION;
+  Attention a{};
+  a.q = lowering.operand(node, 0);
+  a.k = lowering.operand(node, 1);
+  a.v = lowering.operand(node, 2);
+  if (is_cached) a.lengths = lowering.operand(node, 3);
+  const Shape scores{a.q.shape[0], a.q.shape[1], a.q.shape[2], a.k.shape[2]};
+  const std::size_t first_mask = is_cached ? 4 : 3;
+  if (const View mask = lowering.operand(node, first_mask)) a.mask = mask.broadcast(scores);
+  if (const View visible = lowering.operand(node, first_mask + 1)) a.visible = visible.broadcast(scores);
+
+  // A cache is never converted, since most of it may not be in use.
+  const bool is_narrow = lowering.factor_element(node, a.q.shape[3], {a.q, a.k, a.v}) == BP_F16;
+  const bool suits_matrices = is_narrow && a.q.shape[2] > 4 && (!is_cached || a.k.element == BP_F16);
+  const std::optional<FlashTiling> flash =
+      suits_matrices ? choose_flash_tiling(lowering.gpu(), a.k.shape[3], a.v.shape[3]) : std::nullopt;
+  const bp_element shared = a.k.element == a.v.element ? a.k.element : bp_element{BP_F32};
+  for (View* each : {&a.q, &a.k, &a.v}) {
+    const bp_element element = flash ? bp_element{BP_F16} : each == &a.q ? a.q.element : shared;
+    const bool is_readable = flash ? granule(*each, 3) % 8 == 0 : each->is_contiguous_along(3);
+    if (each->element != element || !is_readable) *each = lowering.arranged(*each, element);
+  }
+
+  // With the heads of a token together, joining them afterwards moves nothing.
+  const std::uint32_t tensor = node.outputs()[0];
+  a.y = lowering.allocate(lowering.stored(tensor, is_narrow), node.output_type().shape,
+                          lowering.is_output(tensor) ? row_major(4) : Order{0, 2, 1, 3});
+  const AttentionParameters p = parameters_of(node, a);
+  flash ? emit_flash(lowering, a, p, *flash) : emit_by_queries(lowering, a, p);
+  lowering.define(tensor, a.y);
+}
+
+}  // namespace backplane::vulkan
