@@ -86,6 +86,8 @@ inline constexpr Code start_failed{
     "start_failed", "Act on the plugin's message, or report it to the plugin's author."};
 inline constexpr Code no_devices{
     "no_devices", "Check that the plugin's hardware is present, and that this user may use it."};
+inline constexpr Code software_device{
+    "software_device", "Use a CPU plugin, which is far faster, or ask for this device by name."};
 inline constexpr Code device_busy{
     "device_busy",
     "Free some of the device's memory, or wait for the process that holds it, and ask again.",

@@ -85,33 +85,47 @@ Verdict predict(const Scan& scan, const Candidate& candidate, const Machine& mac
   return verdict;
 }
 
+/// The device that the request would get, or nothing. There is a verdict for each candidate.
+std::string first_choice(const Scan& scan, const Request& request, const Scope& scope,
+                         const Machine& machine, const std::vector<Verdict>& verdicts) {
+  for (const Standing round : rounds) {
+    for (std::size_t i = 0; i < verdicts.size(); ++i) {
+      if (!verdicts[i].accepted()) continue;
+      const Candidate& candidate = *scan.candidates()[i];
+      const std::optional<Scope> own = scope_in_round(round, scope, request, candidate, machine);
+      if (!own) continue;
+      const std::vector<DeviceVerdict>& devices = verdicts[i].devices;
+      for (std::size_t index = own->first; index <= own->last && index < devices.size(); ++index) {
+        if (devices[index].usable()) return concat(candidate.manifest->name, ':', index);
+      }
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 Field make_report(Scan& scan, const Request& request, const std::optional<Machine>& other) {
   Selection selection(scan, request);
   std::vector<Draft> plugins;
-  std::string selected;
+  std::vector<Verdict> verdicts;
   for (const auto& candidate : scan.candidates()) {
     Verdict verdict = other ? predict(scan, *candidate, *other)
                             : selection.vet(*candidate, {.every_reason = true});
     if (other) selection.shadow(*candidate, verdict);
-    if (verdict.accepted() && request.matches(*candidate)) {
-      for (std::size_t i = 0; i < verdict.devices.size() && selected.empty(); ++i) {
-        if (!verdict.devices[i].usable() || !request.matches(i)) continue;
-        selected = concat(candidate->manifest->name, ':', i);
-      }
-    }
     plugins.push_back(describe_plugin(*candidate, verdict));
+    verdicts.push_back(std::move(verdict));
   }
+  const Machine& machine = other ? *other : scan.machine();
 
   Draft report;
   report.set("schema", report_schema)
       .set("backplane", BACKPLANE_VERSION)
-      .set("machine", describe_machine(other ? *other : scan.machine()))
+      .set("machine", describe_machine(machine))
       .set("plugin_paths", scan.options().plugin_paths)
       .set_flag("tried", !other && !scan.options().skip_trials)
       .set("request", request.text)
-      .set_or_null("selected", selected)
+      .set_or_null("selected", first_choice(scan, request, selection.scope(), machine, verdicts))
       .set("plugins", std::move(plugins));
   return report.finish();
 }

@@ -7,6 +7,22 @@
 
 namespace backplane::core {
 
+std::optional<Scope> scope_in_round(Standing round, Scope scope, const Request& request,
+                                    const Candidate& candidate, const Machine& machine) {
+  if (!request.matches(candidate)) return std::nullopt;
+  const std::optional<Manifest>& manifest = candidate.manifest;
+  std::vector<Standing> standings;
+  if (request.automatic() && manifest && manifest->needs && judge(*manifest, machine).empty()) {
+    standings = machine.stacks.at(&manifest->needs->vendor())->standings();
+  }
+  if (standings.empty()) return round == Standing::by_priority ? std::optional(scope) : std::nullopt;
+  const auto first = std::ranges::find(standings, round) - standings.begin();
+  const auto count = std::ranges::count(standings, round);
+  scope.first = std::max(scope.first, static_cast<std::uint32_t>(first));
+  scope.last = std::min(scope.last, static_cast<std::uint32_t>(first + count - 1));
+  return count > 0 && scope.first <= scope.last ? std::optional(scope) : std::nullopt;
+}
+
 Scope Selection::scope() const {
   Scope scope;
   if (request_.index) scope.first = scope.last = *request_.index;
@@ -48,10 +64,17 @@ bool Selection::offer(Scope scope, const Taker& take) {
   for (const auto& candidate : scan_.candidates()) {
     if (request_.matches(*candidate)) note(*candidate, candidate->unread);
   }
-  return std::ranges::any_of(scan_.candidates(), [&](const auto& candidate) {
-    return candidate->manifest && request_.matches(*candidate) &&
-           offer_devices(*candidate, scope, take);
-  });
+  for (const Standing round : rounds) {
+    for (const auto& candidate : scan_.candidates()) {
+      const auto own = scope_in_round(round, scope, request_, *candidate, scan_.machine());
+      if (own && candidate->manifest && offer_devices(*candidate, *own, take)) return true;
+    }
+  }
+  for (const auto& candidate : scan_.candidates()) {
+    if (!scope_in_round(Standing::by_name_only, scope, request_, *candidate, scan_.machine())) continue;
+    note(*candidate, {{codes::software_device, "a GPU", "a device that the CPU emulates"}});
+  }
+  return false;
 }
 
 bool Selection::offer_devices(Candidate& candidate, Scope scope, const Taker& take) {
@@ -90,16 +113,23 @@ bool Selection::offer_devices(Candidate& candidate, Scope scope, const Taker& ta
 }
 
 void Selection::list(const Taker& take) {
-  for (const auto& candidate : scan_.candidates()) {
-    if (!request_.matches(*candidate)) continue;
-    const Verdict verdict = vet(*candidate, scope());
-    if (taken_ == nullptr) note(*candidate, verdict.reasons);
-    for (std::uint32_t i = 0; verdict.reasons.empty() && i < verdict.devices.size(); ++i) {
-      if (taken_ == nullptr) note(*candidate, verdict.devices[i].reasons, true);
-      if (!verdict.devices[i].usable() || !request_.matches(i)) continue;
-      take(*candidate, verdict, i);
-      if (taken_ == nullptr) taken_ = candidate.get();
+  for (const Standing round : rounds) {
+    for (const auto& candidate : scan_.candidates()) {
+      const auto own = scope_in_round(round, scope(), request_, *candidate, scan_.machine());
+      if (own) list_devices(*candidate, *own, take);
     }
+  }
+}
+
+void Selection::list_devices(Candidate& candidate, const Scope& scope, const Taker& take) {
+  const Verdict verdict = vet(candidate, scope);
+  if (taken_ == nullptr) note(candidate, verdict.reasons);
+  for (std::uint32_t i = 0; verdict.reasons.empty() && i < verdict.devices.size(); ++i) {
+    if (i < scope.first || i > scope.last) continue;
+    if (taken_ == nullptr) note(candidate, verdict.devices[i].reasons, true);
+    if (!verdict.devices[i].usable()) continue;
+    take(candidate, verdict, i);
+    if (taken_ == nullptr) taken_ = &candidate;
   }
 }
 

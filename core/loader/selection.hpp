@@ -7,6 +7,13 @@
 
 namespace backplane::core {
 
+/// "auto" goes through the candidates once for each of these.
+inline constexpr Standing rounds[] = {Standing::by_priority, Standing::last_resort};
+
+/// The part of the scope that has its turn in that round, if any. It loads no plugin.
+std::optional<Scope> scope_in_round(Standing round, Scope scope, const Request& request,
+                                    const Candidate& candidate, const Machine& machine);
+
 /// One request's walk down the candidates, best first, with a record of why each was passed over.
 class Selection {
  public:
@@ -46,6 +53,7 @@ class Selection {
   static std::string line_of(const Note& note);
   bool is_about_a_gpu(const Note& note) const;
   bool offer_devices(Candidate& candidate, Scope scope, const Taker& take);
+  void list_devices(Candidate& candidate, const Scope& scope, const Taker& take);
   std::optional<Reason> shadow_over(const Candidate& candidate) const;
   void note(const Candidate& candidate, const Reasons& reasons, bool of_device = false);
 

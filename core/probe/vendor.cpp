@@ -1,11 +1,12 @@
 #include "probe/vendor.hpp"
 
 #include "probe/cuda/vendor.hpp"
+#include "probe/vulkan/vendor.hpp"
 
 namespace backplane::core {
 
 std::span<const Vendor* const> vendors() {
-  static constexpr const Vendor* all[] = {&cuda::the_vendor};
+  static constexpr const Vendor* all[] = {&cuda::the_vendor, &vulkan::the_vendor};
   return all;
 }
 

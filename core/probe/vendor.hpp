@@ -62,6 +62,13 @@ struct StackVerdict {
   StackFiles files;
 };
 
+/// When "auto" takes a device.
+enum class Standing : std::uint8_t {
+  by_priority,   ///< In its plugin's turn.
+  last_resort,   ///< After all of those, and so after the CPU.
+  by_name_only,  ///< Never.
+};
+
 /// A vendor's stack on one machine, which is this one or that of a report. Any thread may call.
 class VendorStack {
  public:
@@ -69,6 +76,8 @@ class VendorStack {
 
   /// Probes and judges. If the plugin fits, the helper's process is left ready for its trial.
   virtual StackVerdict vet(const StackQuery& query, Helper& helper) = 0;
+  /// One for each GPU, in the order of the enum. Empty if all go by priority.
+  virtual std::vector<Standing> standings() { return {}; }
   /// Whether there is a GPU of this vendor, usable or not.
   virtual bool has_gpu() = 0;
   /// Adds the vendor's members to the "machine" of a report.

@@ -85,6 +85,8 @@ void write4(uint64_t base, int index, int size, Bits bits) {
 }
 
 u64vec4 joined(Bits bits) { return u64vec4(bits.low) | u64vec4(bits.high) << 32; }
+// Mesa 22 gets comparisons wrong after a plain conversion.
+i64vec4 widened(ivec4 x) { return i64vec4(joined(Bits(uvec4(x), uvec4(x >> 31)))); }
 Bits halved(u64vec4 words) { return Bits(uvec4(words), uvec4(words >> 32)); }
 
 vec4 unpack_halves(uvec2 pairs) { return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)); }
@@ -127,7 +129,12 @@ T4 decode(Bits bits, uint type) {
   if (type == BP_U64) return T4(joined(bits));
 #endif
   const int unused = 32 - 8 * min(size_of(type), 4);
-  if (IS_AMONG(type, signed_types)) return T4(ivec4(bits.low << unused) >> unused);
+  const ivec4 extended = ivec4(bits.low << unused) >> unused;
+#ifdef I64
+  if (IS_AMONG(type, signed_types)) return widened(extended);
+#else
+  if (IS_AMONG(type, signed_types)) return T4(extended);
+#endif
 #endif
   return T4(bits.low);
 }
@@ -215,6 +222,6 @@ void store_some(uint64_t base, int index, uint type, bool is_vector, int count, 
 
 // An int32 or int64.
 int64_t load_index(uint64_t base, int index, uint type) {
-  if (type == BP_I32) return int64_t(int(Word(address_of(base, index, 4)).value));
+  if (type == BP_I32) return widened(ivec4(Word(address_of(base, index, 4)).value)).x;
   return int64_t(packUint2x32(Word2(address_of(base, index, 8)).value));
 }

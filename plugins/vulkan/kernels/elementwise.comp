@@ -124,7 +124,7 @@ T4 apply(uint op, T4 a, T4 b, T4 c) {
     case BP_OP_LESS_EQUAL: return T4(lessThanEqual(a, b));
     case BP_OP_FLOOR: return floor(a);
     case BP_OP_CEIL: return ceil(a);
-    case BP_OP_ROUND: return roundEven(a);
+    case BP_OP_ROUND: return nearest_whole(a);
     case BP_OP_SQRT: return square_root(a);
     case BP_OP_DIV:
     case BP_OP_QUANTIZE: {

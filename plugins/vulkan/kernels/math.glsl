@@ -54,6 +54,17 @@ T4 divide(T4 a, T4 b) {
 #endif
 }
 
+T4 nearest_whole(T4 x) {
+#ifdef F64
+  // Lavapipe's roundEven takes a float64's ties toward zero.
+  const T all_whole = T(U(1) << fraction_bits);
+  precise T4 size = abs(x) + all_whole - all_whole;
+  return mix(x, times_sign_of(size, x), lessThan(abs(x), T4(all_whole)));
+#else
+  return roundEven(x);
+#endif
+}
+
 T4 square_root(T4 x) { return mix(mix(sqrt(x), x, isinf(x)), NAN4, lessThan(x, T4(0))); }
 
 // exp(x) - 1, for x within ln 2 / 2 of zero.
