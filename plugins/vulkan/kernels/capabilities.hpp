@@ -20,7 +20,7 @@ struct Capabilities {
   std::uint64_t max_buffer_bytes = 1 << 30;
   /// What one submission may hold, so that a slow device of this kind is far from its watchdog.
   double max_work = 0x1p34;
-  MatrixShape matrices;
+  MatrixShape matrices = {};
   bool has_float64 = false;
   bool has_dot_product = false;
   bool packs_to_nearest = false;
