@@ -15,7 +15,8 @@ std::optional<Scope> scope_in_round(Standing round, Scope scope, const Request& 
   if (request.automatic() && manifest && manifest->needs && judge(*manifest, machine).empty()) {
     standings = machine.stacks.at(&manifest->needs->vendor())->standings();
   }
-  if (standings.empty()) return round == Standing::by_priority ? std::optional(scope) : std::nullopt;
+  if (standings.empty())
+    return round == Standing::by_priority ? std::optional(scope) : std::nullopt;
   const auto first = std::ranges::find(standings, round) - standings.begin();
   const auto count = std::ranges::count(standings, round);
   scope.first = std::max(scope.first, static_cast<std::uint32_t>(first));
@@ -71,7 +72,8 @@ bool Selection::offer(Scope scope, const Taker& take) {
     }
   }
   for (const auto& candidate : scan_.candidates()) {
-    if (!scope_in_round(Standing::by_name_only, scope, request_, *candidate, scan_.machine())) continue;
+    if (!scope_in_round(Standing::by_name_only, scope, request_, *candidate, scan_.machine()))
+      continue;
     note(*candidate, {{codes::software_device, "a GPU", "a device that the CPU emulates"}});
   }
   return false;

@@ -1,6 +1,8 @@
 # Only Vulkan's headers are needed, and a compiler that runs on the build machine.
-find_path(BACKPLANE_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include Include)
-find_program(BACKPLANE_GLSLANG NAMES glslang glslangValidator HINTS ENV VULKAN_SDK PATH_SUFFIXES bin Bin)
+find_path(BACKPLANE_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATHS /usr
+          PATH_SUFFIXES include Include CMAKE_FIND_ROOT_PATH_BOTH)
+find_program(BACKPLANE_GLSLANG NAMES glslang glslangValidator NAMES_PER_DIR HINTS ENV VULKAN_SDK
+             PATH_SUFFIXES bin Bin)
 set(glslang_version 0)
 set(header_version 0)
 if(BACKPLANE_VULKAN_HEADERS AND BACKPLANE_GLSLANG)
@@ -17,8 +19,17 @@ if(glslang_version VERSION_LESS 11.8 OR header_version LESS 204)
   return()
 endif()
 
-set(shaders attention attention_splits gather gemm-I32-DOT gemm-I32 gemm_splits-I32 gemv kv_cache
-            normalization source top_k)
+# The headers suit every target, but in a cross build their neighbours do not.
+add_library(backplane_vulkan_headers INTERFACE)
+set(headers ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(GLOB needed RELATIVE ${BACKPLANE_VULKAN_HEADERS} ${BACKPLANE_VULKAN_HEADERS}/vk_video/*.h)
+foreach(header vulkan/vulkan_core.h vulkan/vk_platform.h ${needed})
+  configure_file(${BACKPLANE_VULKAN_HEADERS}/${header} ${headers}/${header} COPYONLY)
+endforeach()
+target_include_directories(backplane_vulkan_headers SYSTEM INTERFACE ${headers})
+
+set(shaders attention attention_decoding attention_splits gather gemm-I32-DOT gemm-I32
+            gemm_splits-I32 gemv kv_cache normalization source top_k)
 foreach(type F32 F64 I64)
   list(APPEND shaders elementwise-${type} elementwise-${type}-CHAIN elementwise-${type}-FUNCTIONS
        gemm-${type} gemm_splits-${type} reduction-${type} scan-${type} scatter-${type} windows-${type})
@@ -54,8 +65,8 @@ include(kernels/shaders.cmake)
 backplane_add_shaders(backplane_vulkan ${shaders})
 backplane_batch(backplane_vulkan)
 set_source_files_properties(kernels/shaders.cpp runtime/system.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(backplane_vulkan SYSTEM PRIVATE ${BACKPLANE_VULKAN_HEADERS})
-target_link_libraries(backplane_vulkan PRIVATE backplane_vulkan_lowering ${CMAKE_DL_LIBS})
+target_link_libraries(backplane_vulkan PRIVATE
+  backplane_vulkan_headers backplane_vulkan_lowering ${CMAKE_DL_LIBS})
 string(CONCAT settings
   "\\\"compiler\\\":\\\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\\\",\\\"type\\\":\\\"$<CONFIG>\\\","
   "\\\"glslang\\\":\\\"${glslang_version}\\\",\\\"cooperative_matrices\\\":\\\"${matrices}\\\"")

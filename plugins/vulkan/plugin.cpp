@@ -14,7 +14,8 @@ class Backend final : public kit::Backend {
 
   std::vector<kit::DeviceDescription> devices() override {
     std::vector<kit::DeviceDescription> found(physical_.size());
-    std::ranges::transform(physical_, found.begin(), [&](VkPhysicalDevice each) { return instance_.describe(each); });
+    std::ranges::transform(physical_, found.begin(),
+                           [&](VkPhysicalDevice each) { return instance_.describe(each); });
     return found;
   }
 
@@ -38,10 +39,11 @@ class Backend final : public kit::Backend {
 
 // The core checks these in its helper, before the plugin is loaded.
 #undef BP_PLUGIN_EXTRA
-#define BP_PLUGIN_EXTRA                                                                \
-  ",\"build\":{" BP_VULKAN_BUILD "},\"vulkan\":{\"api\":\"1.2\",\"features\":["        \
-  "\"shaderInt64\",\"storageBuffer8BitAccess\",\"storageBuffer16BitAccess\","          \
-  "\"uniformBufferStandardLayout\",\"timelineSemaphore\",\"bufferDeviceAddress\","     \
+#define BP_PLUGIN_EXTRA                                                            \
+  ",\"build\":{" BP_VULKAN_BUILD                                                   \
+  "},\"vulkan\":{\"api\":\"1.2\",\"features\":["                                   \
+  "\"shaderInt64\",\"storageBuffer8BitAccess\",\"storageBuffer16BitAccess\","      \
+  "\"uniformBufferStandardLayout\",\"timelineSemaphore\",\"bufferDeviceAddress\"," \
   "\"shaderSignedZeroInfNanPreserveFloat32\",\"subgroupShuffle\",\"workgroupsOf256\"]}"
 
 BP_DEFINE_PLUGIN { return backplane::kit::plugin_table<backplane::vulkan::Backend>(); }

@@ -32,7 +32,9 @@ struct Record {
   }
 };
 
-Version version_of(std::uint32_t packed) { return {{packed >> 22U & 0x7FU, packed >> 12U & 0x3FFU, packed & 0xFFFU}}; }
+Version version_of(std::uint32_t packed) {
+  return {{packed >> 22U & 0x7FU, packed >> 12U & 0x3FFU, packed & 0xFFFU}};
+}
 
 class Loader {
  public:
@@ -43,12 +45,14 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
   ~Loader() {
     const auto destroy = instance_ != nullptr ? entry_(instance_, "vkDestroyInstance") : nullptr;
-    if (destroy != nullptr) reinterpret_cast<void (*)(Handle, const void*)>(destroy)(instance_, nullptr);
+    if (destroy != nullptr)
+      reinterpret_cast<void (*)(Handle, const void*)>(destroy)(instance_, nullptr);
   }
 
   Version api() const {
     std::uint32_t packed = 1U << 22U;
-    if (entry_(nullptr, "vkEnumerateInstanceVersion") != nullptr) call<int>("vkEnumerateInstanceVersion", &packed);
+    if (entry_(nullptr, "vkEnumerateInstanceVersion") != nullptr)
+      call<int>("vkEnumerateInstanceVersion", &packed);
     return version_of(packed);
   }
 
@@ -74,7 +78,8 @@ class Loader {
       const char* const* extensions;
     } info{1, nullptr, is_portable, &application, 0, nullptr, is_portable, &portability};
     Handle made = nullptr;
-    const int result = call<int>("vkCreateInstance", &info, static_cast<const void*>(nullptr), &made);
+    const int result =
+        call<int>("vkCreateInstance", &info, static_cast<const void*>(nullptr), &made);
     if (result == 0) instance_ = made;
     return result;
   }
@@ -104,15 +109,19 @@ class Loader {
   bool offers(std::string_view extension) const {
     std::vector<std::array<char, 260>> all(256);
     auto count = static_cast<std::uint32_t>(all.size());
-    call<int>("vkEnumerateInstanceExtensionProperties", static_cast<const char*>(nullptr), &count, all.data());
+    call<int>("vkEnumerateInstanceExtensionProperties", static_cast<const char*>(nullptr), &count,
+              all.data());
     return std::ranges::any_of(all, [&](const auto& each) { return extension == each.data(); });
   }
 
   Gpu examine(Handle device) const {
     Record basic, memory;
     call<void>("vkGetPhysicalDeviceProperties", device, &basic);
-    constexpr DeviceType types[] = {DeviceType::other, DeviceType::integrated, DeviceType::discrete, DeviceType::other, DeviceType::software};
-    Gpu gpu{basic.text_at(20), basic.at(16) < std::size(types) ? types[basic.at(16)] : DeviceType::other, version_of(basic.at(0))};
+    constexpr DeviceType types[] = {DeviceType::other, DeviceType::integrated, DeviceType::discrete,
+                                    DeviceType::other, DeviceType::software};
+    Gpu gpu{basic.text_at(20),
+            basic.at(16) < std::size(types) ? types[basic.at(16)] : DeviceType::other,
+            version_of(basic.at(0))};
     call<void>("vkGetPhysicalDeviceMemoryProperties", device, &memory);
     for (std::size_t heap = 0; heap < std::min(memory.at(260), 16U); ++heap) {
       const bool is_local = (memory.at(272 + 16 * heap) & 1U) != 0;
@@ -121,7 +130,8 @@ class Loader {
     if (gpu.api < Version{{1, 2}}) return gpu;
 
     Record features_1_2{51}, features_1_1{49, &features_1_2}, features{1000059000, &features_1_1};
-    Record properties_1_2{52}, properties_1_1{50, &properties_1_2}, properties{1000059001, &properties_1_1};
+    Record properties_1_2{52}, properties_1_1{50, &properties_1_2},
+        properties{1000059001, &properties_1_1};
     call<void>("vkGetPhysicalDeviceFeatures2", device, &features);
     call<void>("vkGetPhysicalDeviceProperties2", device, &properties);
     gpu.driver = concat(properties_1_2.text_at(20), ' ', properties_1_2.text_at(276));
@@ -165,7 +175,8 @@ void probe(const std::string& place, Facts& facts) {
     facts.condition = Condition::no_driver;
   } else if (result != 0 && (started != 0 || result != initialization_failed)) {
     // The loader also gives that last error when its drivers have found no device.
-    fail(BP_FAILED, started != 0 ? "vkCreateInstance" : "vkEnumeratePhysicalDevices", " gave error ", result);
+    fail(BP_FAILED, started != 0 ? "vkCreateInstance" : "vkEnumeratePhysicalDevices",
+         " gave error ", result);
   }
 }
 
@@ -176,7 +187,8 @@ Facts probe_drivers(const std::string& place) {
   try {
     probe(place, facts);
   } catch (const LinkError& error) {
-    const bool is_absent = error.kind() == LinkError::Kind::missing_library && std::string_view(error.what()).starts_with(place);
+    const bool is_absent = error.kind() == LinkError::Kind::missing_library &&
+                           std::string_view(error.what()).starts_with(place);
     if (!is_absent) facts = {Condition::broken, error.what()};
   } catch (const Error& error) {
     facts.condition = Condition::broken;

@@ -15,12 +15,14 @@ Enum named(const Names& names, const Field& field, Enum otherwise) {
 }  // namespace
 
 Facts Facts::read(const Field& field) {
-  Facts facts{named(condition_names, field["condition"], Condition::broken), field.text_or_empty("detail"),
-              field.text_or_empty("path"), field.version_or_unknown("api")};
+  Facts facts{named(condition_names, field["condition"], Condition::broken),
+              field.text_or_empty("detail"), field.text_or_empty("path"),
+              field.version_or_unknown("api")};
   for (const Field& item : field.short_list("devices")) {
-    Gpu gpu{item.text_or_empty("name"), named(type_names, item["type"], DeviceType::other), item["api"].version(),
-            item.text_or_empty("driver")};
-    if (const auto memory = item.find("memory")) gpu.memory = static_cast<std::uint64_t>(memory->integer());
+    Gpu gpu{item.text_or_empty("name"), named(type_names, item["type"], DeviceType::other),
+            item["api"].version(), item.text_or_empty("driver")};
+    if (const auto memory = item.find("memory"))
+      gpu.memory = static_cast<std::uint64_t>(memory->integer());
     for (const Field& feature : item.short_list("features")) gpu.features.push_back(feature.text());
     facts.gpus.push_back(std::move(gpu));
   }

@@ -9,11 +9,13 @@
 namespace backplane::core::vulkan {
 
 enum class Condition : std::uint8_t { usable, no_loader, no_driver, broken, crashed, hung };
-inline constexpr std::array<std::string_view, 6> condition_names{"usable", "no_loader", "no_driver", "broken", "crashed", "hung"};
+inline constexpr std::array<std::string_view, 6> condition_names{"usable", "no_loader", "no_driver",
+                                                                 "broken", "crashed",   "hung"};
 
 /// In the order in which devices are listed.
 enum class DeviceType : std::uint8_t { discrete, integrated, other, software };
-inline constexpr std::array<std::string_view, 4> type_names{"discrete", "integrated", "other", "software"};
+inline constexpr std::array<std::string_view, 4> type_names{"discrete", "integrated", "other",
+                                                            "software"};
 
 struct Gpu {
   std::string name;

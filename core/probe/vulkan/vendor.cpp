@@ -18,7 +18,8 @@ Facts ask(Helper& helper) {
     const Message answer = helper.ask({member_name, place});
     return Facts::read(Field::parse(answer.empty() ? "" : answer[0]));
   } catch (const Helper::Silence& silence) {
-    return {silence.timed_out ? Condition::hung : Condition::crashed, silence.describe("while probing it")};
+    return {silence.timed_out ? Condition::hung : Condition::crashed,
+            silence.describe("while probing it")};
   } catch (const Error& error) {
     if (error.status() != BP_BAD_FILE) throw;
     return {Condition::broken, concat("a garbled answer: ", error.what())};
@@ -61,7 +62,9 @@ class Stack final : public VendorStack {
 
   Facts facts() {
     Helper helper(helper_.value_or(HelperOptions{}));
-    const auto unknown = [](const Reason& reason) { return Facts{Condition::broken, "it could not be probed: " + reason.found}; };
+    const auto unknown = [](const Reason& reason) {
+      return Facts{Condition::broken, "it could not be probed: " + reason.found};
+    };
     try {
       return facts(helper);
     } catch (const Refusal& refusal) {
@@ -80,22 +83,32 @@ class Stack final : public VendorStack {
 
 std::string_view Vulkan::name() const { return member_name; }
 
-std::shared_ptr<const VendorNeeds> Vulkan::read_needs(const Field& member) const { return std::make_shared<Needs>(member); }
+std::shared_ptr<const VendorNeeds> Vulkan::read_needs(const Field& member) const {
+  return std::make_shared<Needs>(member);
+}
 
-std::unique_ptr<VendorStack> Vulkan::local_stack(std::vector<std::string> /*roots*/, HelperOptions helper) const {
+std::unique_ptr<VendorStack> Vulkan::local_stack(std::vector<std::string> /*roots*/,
+                                                 HelperOptions helper) const {
   return std::make_unique<Stack>(std::move(helper));
 }
 
 std::unique_ptr<VendorStack> Vulkan::reported_stack(const Field& machine) const {
   const std::optional<Field> member = machine.find(member_name);
-  return std::make_unique<Stack>(member ? Facts::read(*member) : Facts{Condition::no_loader, "a report that says nothing of Vulkan"});
+  return std::make_unique<Stack>(
+      member ? Facts::read(*member)
+             : Facts{Condition::no_loader, "a report that says nothing of Vulkan"});
 }
 
 // Vulkan has no mode in which a GPU serves only one process.
-std::string Vulkan::why_busy(const StackFiles& /*files*/, std::uint32_t /*gpu*/, Helper& /*helper*/) const { return ""; }
+std::string Vulkan::why_busy(const StackFiles& /*files*/, std::uint32_t /*gpu*/,
+                             Helper& /*helper*/) const {
+  return "";
+}
 
 bool Vulkan::is_used_here(std::uint32_t /*gpu*/) const { return false; }
 
-Message Vulkan::answer(const Message& question) const { return {probe_drivers(question.at(1)).describe().finish().show()}; }
+Message Vulkan::answer(const Message& question) const {
+  return {probe_drivers(question.at(1)).describe().finish().show()};
+}
 
 }  // namespace backplane::core::vulkan

@@ -20,13 +20,15 @@ vec4 hyperbolic_tangent(vec4 x) {
 vec4 error_tail(vec4 x) {
   const vec4 t = 1 / (1 + 0.3275911 * abs(x));
   return exp(-x * x) * t *
-         (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+         (0.254829592 +
+          t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
 }
 
 vec4 error_function(vec4 x) {
   const vec4 square = x * x, tail = error_tail(x);
   const vec4 near_zero = 1.128379167 * x * (1 + square * (-1.0 / 3 + square * (0.1 - square / 42)));
-  return mix(mix(1 - tail, tail - 1, lessThan(x, vec4(0))), near_zero, lessThan(square, vec4(0.06)));
+  return mix(mix(1 - tail, tail - 1, lessThan(x, vec4(0))), near_zero,
+             lessThan(square, vec4(0.06)));
 }
 
 vec4 gelu(vec4 x) {

@@ -1,6 +1,5 @@
-// Attention for few queries, as in decoding. A workgroup has four queries of one head of keys, and
-// goes through its split of the keys with one for each thread. A split writes, for each query, its
-// sums and then its largest score and its total.
+// Attention on any device. A workgroup has four queries of one head of keys, and goes through its
+// split of the keys with one for each thread.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
@@ -9,8 +8,7 @@
 
 CONSTANT(7) int DEPTH_QUADS = 16;  // Both are powers of two.
 CONSTANT(8) int WIDTH_QUADS = 16;
-CONSTANT(9) bool IS_SPLIT = false;
-CONSTANT(10) int IN_FLIGHT = 1;  // Loads that a thread starts before it needs the first.
+CONSTANT(9) int IN_FLIGHT = 1;  // Loads that a thread starts before it needs the first.
 
 const int SLICES = THREADS / WIDTH_QUADS;
 shared vec4 queries[4 * DEPTH_QUADS];
@@ -28,7 +26,8 @@ void main() {
     const int d = i / 4 * 4;
     queries[i] = vec4(0);
     if (d < p.depth) {
-      queries[i] = load_some(at[0], OFFSET(p.q_strides, row, heads[i % 4], tokens[i % 4]) + d, Q, IS_VECTOR, p.depth - d);
+      queries[i] = load_some(at[0], OFFSET(p.q_strides, row, heads[i % 4], tokens[i % 4]) + d, Q,
+                             IS_VECTOR, p.depth - d);
     }
   }
   const int keys = length_of(row);
@@ -45,15 +44,18 @@ void main() {
       vec4 k[IN_FLIGHT];
       [[unroll]] for (int i = 0; i < IN_FLIGHT; ++i) {
         const int d = 4 * (quad + i), within = d < p.depth ? d : 0;
-        k[i] = load_some(at[1], OFFSET(p.k_strides, row, kv_head, min(key, end - 1)) + within, KV, IS_VECTOR, p.depth - within);
+        k[i] = load_some(at[1], OFFSET(p.k_strides, row, kv_head, min(key, end - 1)) + within, KV,
+                         IS_VECTOR, p.depth - within);
       }
       [[unroll]] for (int i = 0; i < IN_FLIGHT; ++i) {
         const int d = 4 * (quad + i);
-        if (d < p.depth) scores += k[i] * mat4(queries[d], queries[d + 1], queries[d + 2], queries[d + 3]);
+        if (d < p.depth)
+          scores += k[i] * mat4(queries[d], queries[d + 1], queries[d + 2], queries[d + 3]);
       }
     }
     [[unroll]] for (int i = 0; i < 4; ++i) {
-      scores[i] = score_of(scores[i], row, heads[i], tokens[i], key, min(end, horizon(tokens[i], keys)));
+      scores[i] =
+          score_of(scores[i], row, heads[i], tokens[i], key, min(end, horizon(tokens[i], keys)));
     }
     const vec4 higher = max(top, team_max(scores, THREADS)), origin = origin_of(higher);
     const vec4 decay = exp(top - origin), powers = exp(scores - origin);
@@ -65,8 +67,10 @@ void main() {
     for (int turn = 0; turn < WIDTH_QUADS && start + turn * SLICES < end; turn += IN_FLIGHT) {
       vec4 v[IN_FLIGHT];
       [[unroll]] for (int i = 0; i < IN_FLIGHT; ++i) {
-        const int own = min(start + (turn + i) * SLICES + slice, end - 1), within = column < p.width ? column : 0;
-        v[i] = load_some(at[2], OFFSET(p.v_strides, row, kv_head, own) + within, KV, IS_VECTOR, p.width - within);
+        const int own = min(start + (turn + i) * SLICES + slice, end - 1),
+                  within = column < p.width ? column : 0;
+        v[i] = load_some(at[2], OFFSET(p.v_strides, row, kv_head, own) + within, KV, IS_VECTOR,
+                         p.width - within);
       }
       [[unroll]] for (int i = 0; i < IN_FLIGHT; ++i) {
         const int own = (turn + i) * SLICES + slice;
@@ -83,14 +87,7 @@ void main() {
     if (slice == 0 && column < p.width) {
       vec4 y = vec4(0);
       for (int other = 0; other < SLICES; ++other) y += exchange[other * WIDTH_QUADS + thread];
-      if (IS_SPLIT) {
-        const int query = (row * p.kv_heads * p.group + heads[i]) * p.queries + tokens[i];
-        const int quads = divide_up(p.width, 4), record = (query * p.splits + split) * (quads + 1);
-        store4(at[6], 4 * record + column, BP_F32, y);
-        if (thread == 0) store4(at[6], 4 * (record + quads), BP_F32, vec4(top[i], totals[i], 0, 0));
-      } else {
-        store_some(at[6], OFFSET(p.y_strides, row, heads[i], tokens[i]) + column, Y, IS_VECTOR, p.width - column, normalized(y, totals[i]));
-      }
+      deliver(row, heads[i], tokens[i], split, column, y, top[i], totals[i]);
     }
     barrier();
   }

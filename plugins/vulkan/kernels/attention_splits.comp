@@ -1,4 +1,4 @@
-// Joins what the splits of attention.comp have left in operand q.
+// Joins what the splits of an attention have left in operand q.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
@@ -16,12 +16,14 @@ void main() {
   vec4 sums = vec4(0);
   for (int split = 0; split < p.splits; ++split) {
     const int record = (query * p.splits + split) * (quads + 1);
-    const vec4 own = load4(at[0], 4 * (record + quad), BP_F32), state = load4(at[0], 4 * (record + quads), BP_F32);
+    const vec4 own = load4(at[0], 4 * (record + quad), BP_F32),
+               state = load4(at[0], 4 * (record + quads), BP_F32);
     const float higher = max(top, state.x);
     const vec2 weights = exp(vec2(top, state.x) - origin_of(vec4(higher)).x);
     sums = sums * weights.x + own * weights.y;
     total = total * weights.x + state.y * weights.y;
     top = higher;
   }
-  store_some(at[6], OFFSET(p.y_strides, row, head, token) + 4 * quad, Y, IS_VECTOR, p.width - 4 * quad, normalized(sums, total));
+  store_some(at[6], OFFSET(p.y_strides, row, head, token) + 4 * quad, Y, IS_VECTOR,
+             p.width - 4 * quad, normalized(sums, total));
 }

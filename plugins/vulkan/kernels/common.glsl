@@ -44,8 +44,11 @@ layout(constant_id = 2) const bool PACKS_TO_NEAREST = false;
 // A shader's own constants follow, in the order in which the host lists them.
 #define CONSTANT(position) layout(constant_id = 3 + position) const
 
-#define PARAMETERS(Type) \
-  layout(std430, binding = 0) uniform Step { uint64_t at[max_operands]; Type p; }
+#define PARAMETERS(Type)                     \
+  layout(std430, binding = 0) uniform Step { \
+    uint64_t at[max_operands];               \
+    Type p;                                  \
+  }
 
 // A long dispatch is cut into several.
 layout(push_constant) uniform Piece { int first_group; };
@@ -82,15 +85,15 @@ int divide_up(int n, int by) { return int(uint(n + by - 1) / uint(by)); }
 
 // Defines `Offsets name(int position)`. As an argument, the Axes would be copied to private memory.
 #define Offsets int[max_operands]
-#define DEFINE_OFFSETS(name, axes)                                                        \
-  Offsets name(int position) {                                                            \
-    Offsets sums;                                                                         \
-    [[unroll]] for (int i = 0; i < max_operands; ++i) sums[i] = 0;                        \
-    [[dont_unroll]] for (int axis = 0; axis < axes.rank; ++axis) {                        \
-      const int index = take(position, axes.extents[axis]);                               \
+#define DEFINE_OFFSETS(name, axes)                                                                \
+  Offsets name(int position) {                                                                    \
+    Offsets sums;                                                                                 \
+    [[unroll]] for (int i = 0; i < max_operands; ++i) sums[i] = 0;                                \
+    [[dont_unroll]] for (int axis = 0; axis < axes.rank; ++axis) {                                \
+      const int index = take(position, axes.extents[axis]);                                       \
       [[unroll]] for (int i = 0; i < max_operands; ++i) sums[i] += index * axes.strides[axis][i]; \
-    }                                                                                     \
-    return sums;                                                                          \
+    }                                                                                             \
+    return sums;                                                                                  \
   }
 
 #define INFINITY uintBitsToFloat(0x7F800000u)

@@ -20,7 +20,7 @@ const uint one_byte_types = 1u << BP_I8 | 1u << BP_U8 | 1u << BP_BOOL;
 const uint two_byte_types = 1u << BP_F16 | 1u << BP_BF16 | 1u << BP_I16 | 1u << BP_U16;
 const uint eight_byte_types = 1u << BP_F64 | 1u << BP_I64 | 1u << BP_U64;
 const uint signed_types = 1u << BP_I8 | 1u << BP_I16 | 1u << BP_I32 | 1u << BP_I64;
-#define IS_AMONG(type, types) (((types) >> (type) & 1u) != 0u)
+#define IS_AMONG(type, types) (((types) >> (type)&1u) != 0u)
 
 int size_of(uint type) {
   return 4 + 4 * int(eight_byte_types >> type & 1u) - 2 * int(two_byte_types >> type & 1u) -
@@ -111,7 +111,8 @@ vec4 decode_float(uvec4 bits, uint type) {
 uvec4 encode_float(vec4 x, uint type) {
   uvec4 bits = floatBitsToUint(x);
   if (type == BP_F16) bits = pack_halves(x).xxyy >> uvec4(0, 16, 0, 16) & 0xFFFFu;
-  if (type == BP_BF16) bits = mix((bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16, uvec4(0x7FC0u), isnan(x));
+  if (type == BP_BF16)
+    bits = mix((bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16, uvec4(0x7FC0u), isnan(x));
   return bits;
 }
 
@@ -215,7 +216,8 @@ void store_some(uint64_t base, int index, uint type, bool is_vector, int count, 
     write4(base, index, size_of(type), bits);
   } else {
     [[unroll]] for (int lane = 0; lane < 4; ++lane) {
-      if (lane < count) write(base, index + lane, size_of(type), uvec2(bits.low[lane], bits.high[lane]));
+      if (lane < count)
+        write(base, index + lane, size_of(type), uvec2(bits.low[lane], bits.high[lane]));
     }
   }
 }

@@ -22,14 +22,26 @@ CONSTANT(2) bool IS_UNSIGNED = false;
 CONSTANT(3) uint RESULT = BP_F32;
 CONSTANT(4) uint NODE_COUNT = 0;
 // A leaf is its element type | its access << 4, or 0.
-CONSTANT(5) uint LEAF0 = 0; CONSTANT(6) uint LEAF1 = 0; CONSTANT(7) uint LEAF2 = 0;
-CONSTANT(8) uint LEAF3 = 0; CONSTANT(9) uint LEAF4 = 0; CONSTANT(10) uint LEAF5 = 0;
+CONSTANT(5) uint LEAF0 = 0;
+CONSTANT(6) uint LEAF1 = 0;
+CONSTANT(7) uint LEAF2 = 0;
+CONSTANT(8) uint LEAF3 = 0;
+CONSTANT(9) uint LEAF4 = 0;
+CONSTANT(10) uint LEAF5 = 0;
 CONSTANT(11) uint LEAF6 = 0;
 // A node is its operator | three values << 8, 13 and 18 | a type to round to << 23.
-CONSTANT(12) uint NODE0 = 0; CONSTANT(13) uint NODE1 = 0; CONSTANT(14) uint NODE2 = 0;
-CONSTANT(15) uint NODE3 = 0; CONSTANT(16) uint NODE4 = 0; CONSTANT(17) uint NODE5 = 0;
-CONSTANT(18) uint NODE6 = 0; CONSTANT(19) uint NODE7 = 0; CONSTANT(20) uint NODE8 = 0;
-CONSTANT(21) uint NODE9 = 0; CONSTANT(22) uint NODE10 = 0; CONSTANT(23) uint NODE11 = 0;
+CONSTANT(12) uint NODE0 = 0;
+CONSTANT(13) uint NODE1 = 0;
+CONSTANT(14) uint NODE2 = 0;
+CONSTANT(15) uint NODE3 = 0;
+CONSTANT(16) uint NODE4 = 0;
+CONSTANT(17) uint NODE5 = 0;
+CONSTANT(18) uint NODE6 = 0;
+CONSTANT(19) uint NODE7 = 0;
+CONSTANT(20) uint NODE8 = 0;
+CONSTANT(21) uint NODE9 = 0;
+CONSTANT(22) uint NODE10 = 0;
+CONSTANT(23) uint NODE11 = 0;
 
 T4 read_leaf(uint leaf, int i, int offset, int lanes) {
   const uint type = leaf & 15u, access = leaf >> 4;
@@ -44,7 +56,8 @@ T4 read_leaf(uint leaf, int i, int offset, int lanes) {
 #endif
   }
   if (access == access_vector) return load4(at[i], offset, type);
-  const T4 some = gather4(at[i], offset, p.lane_strides[i], access == access_repeated ? 1 : lanes, type);
+  const T4 some =
+      gather4(at[i], offset, p.lane_strides[i], access == access_repeated ? 1 : lanes, type);
   return access == access_repeated ? some.xxxx : some;
 }
 
@@ -64,8 +77,11 @@ T4 apply(uint op, T4 a, T4 b, T4 c) {
     case BP_OP_ACOS:
     case BP_OP_ATAN: {
       precise T4 below = 1 - a, above = 1 + a;
-      const T4 root = square_root(op == BP_OP_ASIN ? below * above : below / above);
-      return arctangent(op == BP_OP_ASIN ? a / root : op == BP_OP_ACOS ? root : a) *
+      const T4 root =
+          op == BP_OP_ASIN ? square_root(below * above) : square_root(below) / square_root(above);
+      return arctangent(op == BP_OP_ASIN   ? a / root
+                        : op == BP_OP_ACOS ? root
+                                           : a) *
              T(op == BP_OP_ACOS ? 2 : 1);
     }
     case BP_OP_SINH: return hyperbolic_sine(a);
@@ -107,7 +123,8 @@ T4 apply(uint op, T4 a, T4 b, T4 c) {
     case BP_OP_NEG: return -a;
     case BP_OP_RELU: return mix(a, zero, is_less(a, zero, IS_UNSIGNED));
     case BP_OP_SIGN:
-      return mix(mix(a, T4(1), is_less(zero, a, IS_UNSIGNED)), T4(-1), is_less(a, zero, IS_UNSIGNED));
+      return mix(mix(a, T4(1), is_less(zero, a, IS_UNSIGNED)), T4(-1),
+                 is_less(a, zero, IS_UNSIGNED));
     case BP_OP_ADD: return a + b;
     case BP_OP_SUB: return a - b;
     case BP_OP_AND:
@@ -186,12 +203,27 @@ void main() {
   }
 
   T4 values[max_chain_leaves + max_chain_nodes];
-  LEAF(0, LEAF0); LEAF(1, LEAF1); LEAF(2, LEAF2);
+  LEAF(0, LEAF0);
+  LEAF(1, LEAF1);
+  LEAF(2, LEAF2);
   T4 y = values[0];
 #ifdef CHAIN
-  LEAF(3, LEAF3); LEAF(4, LEAF4); LEAF(5, LEAF5); LEAF(6, LEAF6);
-  NODE(0, NODE0); NODE(1, NODE1); NODE(2, NODE2); NODE(3, NODE3); NODE(4, NODE4); NODE(5, NODE5);
-  NODE(6, NODE6); NODE(7, NODE7); NODE(8, NODE8); NODE(9, NODE9); NODE(10, NODE10); NODE(11, NODE11);
+  LEAF(3, LEAF3);
+  LEAF(4, LEAF4);
+  LEAF(5, LEAF5);
+  LEAF(6, LEAF6);
+  NODE(0, NODE0);
+  NODE(1, NODE1);
+  NODE(2, NODE2);
+  NODE(3, NODE3);
+  NODE(4, NODE4);
+  NODE(5, NODE5);
+  NODE(6, NODE6);
+  NODE(7, NODE7);
+  NODE(8, NODE8);
+  NODE(9, NODE9);
+  NODE(10, NODE10);
+  NODE(11, NODE11);
 #else
   if (NODE_COUNT > 0) y = APPLY(NODE0);
 #endif

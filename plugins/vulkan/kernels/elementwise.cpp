@@ -21,12 +21,15 @@ Dispatch evaluate_padded(const FusedElementwise& code, const View& y, std::size_
   if (is_padded) strides[1] = coordinate(y.rank(), padded_axis);
 
   ElementwiseParameters p{};
-  p.axes = walk(y.shape, is_padded ? kit::with_innermost(y.rank(), padded_axis) : y.order(), strides);
+  p.axes =
+      walk(y.shape, is_padded ? kit::with_innermost(y.rank(), padded_axis) : y.order(), strides);
   if (is_padded) p.row_length = static_cast<int>(code.leaves[0].view.shape[padded_axis]);
-  const bool is_function = code.exprs.size() == 1 && is_long_function(code.exprs[0].op, code.element);
+  const bool is_function =
+      code.exprs.size() == 1 && is_long_function(code.exprs[0].op, code.element);
   const bool is_wide = !is_function && has_vectors(p.axes, result_slot, y.offset);
 
-  std::vector<Setting> settings{is_wide, is_padded, code.element == BP_U64, y.element, code.exprs.size()};
+  std::vector<Setting> settings{is_wide, is_padded, code.element == BP_U64, y.element,
+                                code.exprs.size()};
   for (std::size_t i = 0; i < code.leaves.size(); ++i) {
     const auto& [view, number] = code.leaves[i];
     p.lane_strides[i] = p.axes.strides[0][i];
@@ -45,13 +48,15 @@ Dispatch evaluate_padded(const FusedElementwise& code, const View& y, std::size_
   }
   settings.insert(settings.end(), max_chain_leaves - code.leaves.size(), 0);
   for (const auto& [op, operands, round_to] : code.exprs) {
-    settings.emplace_back(op | operands[0] << 8 | operands[1] << 13 | operands[2] << 18 | round_to << 23);
+    settings.emplace_back(op | operands[0] << 8 | operands[1] << 13 | operands[2] << 18 |
+                          round_to << 23);
   }
   if (is_wide) widen(p.axes);
 
   const bool is_chain = code.exprs.size() > 1 || code.leaves.size() > leaves_of_one_node;
-  const std::string shader = shader_for("elementwise", code.element) +
-                             (is_function ? "_functions" : is_chain ? "_chain" : "");
+  const std::string shader = shader_for("elementwise", code.element) + (is_function ? "_functions"
+                                                                        : is_chain  ? "_chain"
+                                                                                    : "");
   return Dispatch(shader, settings, p)
       .for_each(p.axes.count, static_cast<std::int64_t>(4 * (code.leaves.size() + 1)));
 }

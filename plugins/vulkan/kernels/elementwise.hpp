@@ -32,8 +32,8 @@ bool is_long_function(bp_op op, bp_element computed_in);
 /// The step's operands are max_chain_leaves leaves, and y.
 Dispatch evaluate(const FusedElementwise& code, const View& y);
 
-/// Converts as CAST does, with `from` as the one leaf. Along a padded axis `to` is longer, by zeros;
-/// it is then dense, with that axis innermost and a multiple of four.
+/// Converts as CAST does, with `from` as the one leaf. Along a padded axis `to` is longer, by
+/// zeros; it is then dense, with that axis innermost and a multiple of four.
 Dispatch conversion(View from, View to, std::size_t padded_axis = BP_NONE);
 
 }  // namespace backplane::vulkan

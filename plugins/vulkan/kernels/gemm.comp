@@ -12,10 +12,11 @@ const int TILE = 64 * QUADS, TILE_K = 16, PITCH = TILE + SKEW;
 shared T a_tile[TILE_K * PITCH], b_tile[TILE_K * PITCH];
 
 #ifdef DOT
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
-int signed_dot(int a, int b, spirv_literal int format);
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [ 6018, 6019 ],
+                  id = 4450) int signed_dot(int a, int b, spirv_literal int format);
 T4 products(T a, T4 b) {
-  return T4(signed_dot(a, b.x, 0), signed_dot(a, b.y, 0), signed_dot(a, b.z, 0), signed_dot(a, b.w, 0));
+  return T4(signed_dot(a, b.x, 0), signed_dot(a, b.y, 0), signed_dot(a, b.z, 0),
+            signed_dot(a, b.w, 0));
 }
 // Unsigned bytes are moved down by 128, as are their zero points.
 #define STORED(type) BP_I32
@@ -58,8 +59,9 @@ T4 fetch_b(int line, int along) {
   T4 x = T4(0);
   int offset;
   if (locate_b(line, along, offset)) {
-    x = B_IS_VECTOR ? load4(at[1], offset, STORED(B))
-                    : gather4(at[1], offset, p.b.run_stride, (B_ALONG_K ? end_k : p.n) - along, STORED(B));
+    x = B_IS_VECTOR
+            ? load4(at[1], offset, STORED(B))
+            : gather4(at[1], offset, p.b.run_stride, (B_ALONG_K ? end_k : p.n) - along, STORED(B));
   }
 #ifdef I32
   if (IS_QUANTIZED) x = CENTRED(x, b_zeros(B_ALONG_K ? line : along, B_ALONG_K ? 0 : 1), B);
@@ -79,7 +81,8 @@ ivec2 run_of(int quad, bool along_k) {
 void main() {
   locate_tile(TILE, TILE);
   if (IS_QUANTIZED) a_zero = load(at[4], 0, A);
-  const int row = int(gl_LocalInvocationID.x) / 16 * 4, column = int(gl_LocalInvocationID.x) % 16 * 4;
+  const int row = int(gl_LocalInvocationID.x) / 16 * 4,
+            column = int(gl_LocalInvocationID.x) % 16 * 4;
 
   T4 sums[4 * QUADS][QUADS], a_sums[QUADS], b_sums[QUADS];
   [[unroll]] for (int j = 0; j < QUADS; ++j) {
@@ -91,7 +94,8 @@ void main() {
   [[dont_unroll]] for (int k = first_k; k - TILE_K < end_k; k += TILE_K) {
     T4 a_runs[QUADS], b_runs[QUADS];
     [[unroll]] for (int q = 0; q < QUADS; ++q) {
-      const ivec2 a = ivec2(first_m, k) + run_of(q, A_ALONG_K), b = ivec2(first_n, k) + run_of(q, B_ALONG_K);
+      const ivec2 a = ivec2(first_m, k) + run_of(q, A_ALONG_K),
+                  b = ivec2(first_n, k) + run_of(q, B_ALONG_K);
       a_runs[q] = fetch_a(A_ALONG_K ? a.x : a.y, A_ALONG_K ? a.y : a.x);
       b_runs[q] = fetch_b(B_ALONG_K ? b.x : b.y, B_ALONG_K ? b.y : b.x);
     }
@@ -122,22 +126,24 @@ void main() {
     barrier();
   }
 
-  [[unroll]] for (int j = 0; j < QUADS; ++j) {
-    const int n = first_n + 64 * j + column;
 #ifdef DOT
-    const int terms = 4 * TILE_K * divide_up(end_k - first_k, TILE_K);
-    const T4 zeros = SIGNED(b_zeros(n, 1), B);
+  const int terms = 4 * TILE_K * divide_up(end_k - first_k, TILE_K);
+  [[unroll]] for (int j = 0; j < QUADS; ++j) {
+    const T4 zeros = SIGNED(b_zeros(first_n + 64 * j + column, 1), B);
     [[unroll]] for (int i = 0; i < 4 * QUADS; ++i) {
       sums[i][j] -= zeros * a_sums[i / 4][i % 4] + SIGNED(a_zero, A) * (b_sums[j] - terms * zeros);
     }
+  }
 #endif
-    [[unroll]] for (int q = 0; q < QUADS; ++q) {
-      // As a loop, the epilogue is compiled only once.
-      for (int i = 0; i < 4; ++i) {
-        const T4 upper = i == 0 ? sums[4 * q][j] : sums[4 * q + 1][j];
-        const T4 lower = i == 2 ? sums[4 * q + 2][j] : sums[4 * q + 3][j];
-        finish(first_m + 64 * q + row + i, n, i < 2 ? upper : lower);
-      }
+
+  // As a loop, the epilogue is compiled only once. With its counter as an index, the sums would
+  // leave their registers.
+  [[dont_unroll]] for (int turn = 0; turn < 4 * QUADS * QUADS; ++turn) {
+    T4 own = sums[0][0];
+    [[unroll]] for (int each = 1; each < 4 * QUADS * QUADS; ++each) {
+      if (each == turn) own = sums[each / QUADS][each % QUADS];
     }
+    const int i = turn / QUADS;
+    finish(first_m + 64 * (i / 4) + row + i % 4, first_n + 64 * (turn % QUADS) + column, own);
   }
 }

@@ -10,7 +10,8 @@ DEFINE_OFFSETS(batch_offsets, p.batch)
 CONSTANT(0) uint A = BP_F32;
 CONSTANT(1) uint A_KIND = operand_matrix;
 CONSTANT(2) bool A_ALONG_K = true;
-CONSTANT(3) bool A_IS_VECTOR = false;  // Whether each run is aligned, and all inside or all outside.
+CONSTANT(3)
+bool A_IS_VECTOR = false;  // Whether each run is aligned, and all inside or all outside.
 CONSTANT(4) uint B = BP_F32;
 CONSTANT(5) uint B_KIND = operand_matrix;
 CONSTANT(6) bool B_ALONG_K = true;
@@ -66,7 +67,8 @@ bool locate_a(int line, int along, out int offset) {
   offset = a_start + take(along, p.channels) * p.a.run_stride;
   [[unroll]] for (int i = 2; i >= (A_KIND == operand_im2col_3d ? 0 : 1); --i) {
     const WindowAxis axis = p.window[i];
-    int place = take(line, axis.positions) * axis.step + axis.start + take(along, axis.taps) * axis.dilation;
+    int place = take(line, axis.positions) * axis.step + axis.start +
+                take(along, axis.taps) * axis.dilation;
     if (IS_TRANSPOSED_CONV && (place < 0 || take(place, axis.divisor) != 0)) is_inside = false;
     if (uint(place) >= uint(axis.extent)) is_inside = false;
     offset += place * axis.stride;
@@ -88,7 +90,8 @@ vec2 block_of(int row, int k) {
   if (ZEROS == zero_floats) zero = load(at[3], row * p.blocks + block, SCALE);
   if (ZEROS == zero_packed) {
     const int byte = row * divide_up(p.blocks * BITS, 8) + block * BITS / 8;
-    zero = float(bitfieldExtract(uint(Byte(address_of(at[3], byte, 1)).value), block * BITS & 7, BITS));
+    zero = float(
+        bitfieldExtract(uint(Byte(address_of(at[3], byte, 1)).value), block * BITS & 7, BITS));
   }
   return vec2(load(at[2], row * p.blocks + block, SCALE), zero);
 }
@@ -99,10 +102,20 @@ uint64_t fields_at(int row, int k) {
 
 // The four weights in the low bits of `fields`, before their scale.
 vec4 unscaled(uint fields, float zero) {
-  const uvec4 each = uvec4(fields) >> uvec4(0, 1, 2, 3) * BITS & (1u << BITS) - 1u;
-  if (ZEROS != zero_lookup) return vec4(each) - zero;
-  return vec4(load(at[3], int(each.x), SCALE), load(at[3], int(each.y), SCALE),
-              load(at[3], int(each.z), SCALE), load(at[3], int(each.w), SCALE));
+  const uint mask = (1u << BITS) - 1u;
+  if (ZEROS == zero_lookup) {
+    const ivec4 each = ivec4(uvec4(fields) >> uvec4(0, 1, 2, 3) * BITS & mask);
+    return vec4(load(at[3], each.x, SCALE), load(at[3], each.y, SCALE), load(at[3], each.z, SCALE),
+                load(at[3], each.w, SCALE));
+  }
+  // Converting an integer is slow. Under the right exponent, a field is a float's units where it
+  // is.
+  const uvec4 starts = uvec4(0, 1, 2, 3) * BITS, places = starts & 15u;
+  const uvec4 words = uvec4(fields) >> (starts - places), bases = 150u - places << 23;
+  precise vec4 offsets = uintBitsToFloat(bases) + (ZEROS == zero_floats ? 0 : zero);
+  precise vec4 weights = uintBitsToFloat(words & uvec4(mask) << places | bases) - offsets;
+  if (ZEROS == zero_floats) weights -= zero;
+  return weights;
 }
 
 // Those from k on, a multiple of four.
@@ -110,28 +123,48 @@ vec4 dequantized(int row, int k) {
   if (row >= p.n || k >= end_k) return vec4(0);
   const vec2 block = block_of(row, k);
   const uint64_t address = fields_at(row, k);
-  const vec4 weights = block.x * unscaled(Word(address & ~3ul).value >> 8 * (uint(address) & 3u), block.y);
+  const vec4 weights =
+      block.x * unscaled(Word(address & ~3ul).value >> 8 * (uint(address) & 3u), block.y);
   return mix(vec4(0), weights, lessThan(k + ivec4(0, 1, 2, 3), ivec4(end_k)));
 }
 #endif
 
-// Finishes and stores the sums of four columns from n on.
-void finish(int m, int n, T4 sums) {
-  if (m >= p.m || n >= p.n) return;
-  const int offset = y_start + m * (IS_SPLIT ? p.n : p.y_stride) + n;
-  const int channel = first_channel + n, count = p.n - n;
+int offset_in_y(int m, int n) { return y_start + m * (IS_SPLIT ? p.n : p.y_stride) + n; }
+
+// What is added to the sums of four columns from n on.
+T4 bias_at(int n) {
+  if (BIAS == 0 || n >= p.n) return T4(0);
 #ifdef I32
-  if (BIAS != 0) sums += gather4(at[5], channel * p.bias_stride, p.bias_stride, count, BIAS);
-  if (SCALE != 0) {
-    const ivec4 scales = gather4(at[2], channel * p.scale_stride, p.scale_stride, count, BP_I32);
-    sums = floatBitsToInt(vec4(sums) * intBitsToFloat(scales));
-  }
+  return gather4(at[5], (first_channel + n) * p.bias_stride, p.bias_stride, p.n - n, BIAS);
 #else
-  if (BIAS != 0) sums += load_some(at[5], channel, BIAS, Y_IS_VECTOR, count);
-  if (RESIDUAL != 0) sums += load_some(at[6], offset, RESIDUAL, Y_IS_VECTOR, count);
+  return load_some(at[5], first_channel + n, BIAS, Y_IS_VECTOR, p.n - n);
 #endif
+}
+
+// Past the edges it repeats what is there. Without a branch, several of these loads can overlap.
+T4 residual_at(int m, int n) {
+  if (RESIDUAL == 0) return T4(0);
+  if (n >= p.n) n = 0;
+  return load_some(at[6], offset_in_y(min(m, p.m - 1), n), RESIDUAL, Y_IS_VECTOR, p.n - n);
+}
+
+// Stores four results, of which the addends are a part already.
+void activate_and_store(int m, int n, T4 y) {
 #ifdef F32
-  sums = activate(sums, ACTIVATION, p.activation);
+  y = activate(y, ACTIVATION, p.activation);
 #endif
-  store_some(at[7], offset, Y, Y_IS_VECTOR, count, sums);
+  if (m < p.m && n < p.n) {
+#ifdef I32
+    if (SCALE != 0) {
+      const ivec4 scales =
+          gather4(at[2], (first_channel + n) * p.scale_stride, p.scale_stride, p.n - n, BP_I32);
+      y = floatBitsToInt(vec4(y) * intBitsToFloat(scales));
+    }
+#endif
+    store_some(at[7], offset_in_y(m, n), Y, Y_IS_VECTOR, p.n - n, y);
+  }
+}
+
+void finish(int m, int n, T4 sums) {
+  activate_and_store(m, n, sums + bias_at(n) + residual_at(m, n));
 }

@@ -24,6 +24,9 @@ const int A_PITCH = A_RUNS + 1, B_PITCH = B_RUNS + 1;
 const int B_TILE = A_LINES * A_PITCH, STAGE = B_TILE + B_LINES * B_PITCH;
 const int A_FETCHES = (A_LINES * A_RUNS + THREADS - 1) / THREADS;
 const int B_FETCHES = (B_LINES * B_RUNS + THREADS - 1) / THREADS;
+const int STRIP_QUADS = BLOCK_N * MATRIX_N / 4, STRIP_PITCH = STRIP_QUADS + 1;
+const int TURNS = (MATRIX_M * STRIP_QUADS + SUBGROUP - 1) / SUBGROUP;
+const int COLUMN_TURNS = (STRIP_QUADS + SUBGROUP - 1) / SUBGROUP;
 
 shared uvec4 tiles[SHARED_RUNS];
 
@@ -58,24 +61,20 @@ uvec4 fetch_b(int line, int along) {
 
 uvec4 a_runs[A_FETCHES], b_runs[B_FETCHES];
 
-// Visits the thread's runs of a tile, as `line` and `run`.
-#define EACH_RUN(fetches, lines, runs, statement)                                       \
-  [[unroll]] for (int i = 0; i < fetches; ++i) {                                        \
-    const uint slot = uint(thread_index()) % uint(THREADS) + uint(i * THREADS);         \
-    const int line = int(slot / uint(runs)), run = int(slot % uint(runs));              \
-    if (lines * runs % THREADS == 0 || line < lines) statement;                         \
-  }
-
 void fetch(int k) {
-  EACH_RUN(A_FETCHES, A_LINES, A_RUNS,
-           a_runs[i] = fetch_a((A_ALONG_K ? first_m : k) + line, (A_ALONG_K ? k : first_m) + 8 * run))
-  EACH_RUN(B_FETCHES, B_LINES, B_RUNS,
-           b_runs[i] = fetch_b((B_ALONG_K ? first_n : k) + line, (B_ALONG_K ? k : first_n) + 8 * run))
+  EACH_RUN(
+      A_LINES, A_RUNS,
+      a_runs[i] = fetch_a((A_ALONG_K ? first_m : k) + line, (A_ALONG_K ? k : first_m) + 8 * run))
+  EACH_RUN(
+      B_LINES, B_RUNS,
+      b_runs[i] = fetch_b((B_ALONG_K ? first_n : k) + line, (B_ALONG_K ? k : first_n) + 8 * run))
 }
 
-void stash(int stage) {
-  EACH_RUN(A_FETCHES, A_LINES, A_RUNS, tiles[stage + line * A_PITCH + run] = a_runs[i])
-  EACH_RUN(B_FETCHES, B_LINES, B_RUNS, tiles[stage + B_TILE + line * B_PITCH + run] = b_runs[i])
+// Puts the tile that was fetched last into shared memory, and fetches the one at k.
+void advance(int stage, int k) {
+  EACH_RUN(A_LINES, A_RUNS, tiles[stage + line * A_PITCH + run] = a_runs[i])
+  EACH_RUN(B_LINES, B_RUNS, tiles[stage + B_TILE + line * B_PITCH + run] = b_runs[i])
+  fetch(k);
 }
 
 void main() {
@@ -91,27 +90,33 @@ void main() {
 
   fetch(first_k);
   int stage = 0;
+  if (STAGES == 2) advance(stage, first_k + TILE_K);
   [[dont_unroll]] for (int k = first_k; k < end_k; k += TILE_K) {
-    stash(stage);
+    if (STAGES == 1) advance(stage, k + TILE_K);
     barrier();
-    fetch(k + TILE_K);
+    if (STAGES == 2) advance(STAGE - stage, k + 2 * TILE_K);
     [[unroll]] for (int step = 0; step < TILE_K; step += MATRIX_K) {
       MatrixB b[BLOCK_N];
       [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
         if (B_ALONG_K) {
-          coopMatLoad(b[j], tiles, stage + b_own + j * MATRIX_N * B_PITCH + step / 8, B_PITCH, BY_COLUMNS);
+          coopMatLoad(b[j], tiles, stage + b_own + j * MATRIX_N * B_PITCH + step / 8, B_PITCH,
+                      BY_COLUMNS);
         } else {
-          coopMatLoad(b[j], tiles, stage + b_own + step * B_PITCH + j * MATRIX_N / 8, B_PITCH, BY_ROWS);
+          coopMatLoad(b[j], tiles, stage + b_own + step * B_PITCH + j * MATRIX_N / 8, B_PITCH,
+                      BY_ROWS);
         }
       }
       [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
         MatrixA a;
         if (A_ALONG_K) {
-          coopMatLoad(a, tiles, stage + a_own + i * MATRIX_M * A_PITCH + step / 8, A_PITCH, BY_ROWS);
+          coopMatLoad(a, tiles, stage + a_own + i * MATRIX_M * A_PITCH + step / 8, A_PITCH,
+                      BY_ROWS);
         } else {
-          coopMatLoad(a, tiles, stage + a_own + step * A_PITCH + i * MATRIX_M / 8, A_PITCH, BY_COLUMNS);
+          coopMatLoad(a, tiles, stage + a_own + step * A_PITCH + i * MATRIX_M / 8, A_PITCH,
+                      BY_COLUMNS);
         }
-        [[unroll]] for (int j = 0; j < BLOCK_N; ++j) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+        [[unroll]] for (int j = 0; j < BLOCK_N; ++j) sums[i][j] =
+            coopMatMulAdd(a, b[j], sums[i][j]);
       }
     }
     if (STAGES == 2) {
@@ -123,20 +128,37 @@ void main() {
   barrier();
 
   // Which thread holds which sum is the driver's secret, so a row of matrices at a time goes
-  // through shared memory.
-  const int quads = BLOCK_N * MATRIX_N / 4, pitch = quads + 1;
-  const int strip = int(gl_SubgroupID) * MATRIX_M * pitch;
-  [[unroll]] for (int i = 0; i < BLOCK_M; ++i) {
-    [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
-      coopMatStore(sums[i][j], tiles, strip + j * MATRIX_N / 4, pitch, BY_ROWS);
+  // through shared memory. There a thread keeps to the same four columns if it can.
+  const int strip = int(gl_SubgroupID) * MATRIX_M * STRIP_PITCH;
+  const int lane = int(gl_SubgroupInvocationID % uint(SUBGROUP));
+  vec4 biases[COLUMN_TURNS];
+  [[unroll]] for (int turn = 0; turn < COLUMN_TURNS; ++turn) {
+    biases[turn] = bias_at(first_n + column + 4 * ((turn * SUBGROUP + lane) % STRIP_QUADS));
+  }
+  for (int i = 0; i < BLOCK_M; ++i) {
+    const int m = first_m + row + i * MATRIX_M;
+    vec4 residuals[TURNS];
+    [[unroll]] for (int turn = 0; turn < TURNS; ++turn) {
+      const int slot = turn * SUBGROUP + lane;
+      residuals[turn] =
+          residual_at(m + slot / STRIP_QUADS, first_n + column + 4 * (slot % STRIP_QUADS));
+    }
+    // NVIDIA's compiler does not unroll the outer loop, and with i as an index it would keep the
+    // sums in memory, which makes the whole product ten times slower.
+    [[unroll]] for (int own = 0; own < BLOCK_M; ++own) {
+      if (own == i) {
+        [[unroll]] for (int j = 0; j < BLOCK_N; ++j) {
+          coopMatStore(sums[own][j], tiles, strip + j * MATRIX_N / 4, STRIP_PITCH, BY_ROWS);
+        }
+      }
     }
     subgroup_sync();
-    for (int first = 0; first < MATRIX_M * quads; first += SUBGROUP) {
-      const uint slot = uint(first) + gl_SubgroupInvocationID;
-      const int line = int(slot / uint(quads)), quad = int(slot % uint(quads));
-      if (MATRIX_M * quads % SUBGROUP == 0 || line < MATRIX_M) {
-        finish(first_m + row + i * MATRIX_M + line, first_n + column + 4 * quad,
-               uintBitsToFloat(tiles[strip + line * pitch + quad]));
+    [[unroll]] for (int turn = 0; turn < TURNS; ++turn) {
+      const int slot = turn * SUBGROUP + lane, line = slot / STRIP_QUADS, quad = slot % STRIP_QUADS;
+      if (STRIP_QUADS * MATRIX_M % SUBGROUP == 0 || line < MATRIX_M) {
+        const vec4 own = uintBitsToFloat(tiles[strip + line * STRIP_PITCH + quad]);
+        activate_and_store(m + line, first_n + column + 4 * quad,
+                           own + biases[turn % COLUMN_TURNS] + residuals[turn]);
       }
     }
     subgroup_sync();

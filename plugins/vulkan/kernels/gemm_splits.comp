@@ -11,7 +11,8 @@ void main() {
   locate_matrix(matrix);
   T4 sums = T4(0);
   for (int split = 0; split < p.splits; ++split) {
-    sums += load_some(at[0], ((split * p.batch.count + matrix) * p.m + m) * p.n + n, A, A_IS_VECTOR, p.n - n);
+    sums += load_some(at[0], ((split * p.batch.count + matrix) * p.m + m) * p.n + n, A, A_IS_VECTOR,
+                      p.n - n);
   }
   finish(m, n, sums);
 }

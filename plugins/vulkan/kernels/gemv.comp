@@ -23,13 +23,16 @@ uvec4 fetch_weights(int n, int k) {
 vec4 quad_of(uvec4 words, int quad, uint type) {
   if (type == BP_F32) return uintBitsToFloat(words);
   const uvec2 pairs = quad % 2 == 0 ? words.xy : words.zw;
-  return type == BP_F16 ? unpack_halves(pairs) : decode_float(pairs.xxyy >> uvec4(0, 16, 0, 16), type);
+  return type == BP_F16 ? unpack_halves(pairs)
+                        : decode_float(pairs.xxyy >> uvec4(0, 16, 0, 16), type);
 }
 
 void main() {
   const int member = thread_index() % TEAM;
   const int n = 4 * (group_index() * (THREADS / TEAM) + thread_index() / TEAM);
   y_start = first_channel = 0;
+  // The addends are on their way while the weights are read.
+  const vec4 addends = member < ROWS ? bias_at(n) + residual_at(member, n) : vec4(0);
   vec4 sums[ROWS];
   [[unroll]] for (int m = 0; m < ROWS; ++m) sums[m] = vec4(0);
 
@@ -49,11 +52,13 @@ void main() {
       vec4 partial = vec4(0);
       uvec4 a_words;
       [[unroll]] for (int quad = 0; quad < CHUNK / 4; ++quad) {
-        if (A == BP_F32 || quad % 2 == 0) a_words = Word4(address_of(at[0], start + 4 * quad, size_of(A))).value;
+        if (A == BP_F32 || quad % 2 == 0)
+          a_words = Word4(address_of(at[0], start + 4 * quad, size_of(A))).value;
         const vec4 x = quad_of(a_words, quad, A);
         [[unroll]] for (int j = 0; j < 4; ++j) {
           const int bit = 4 * quad * BITS;
-          const vec4 w = is_blocks ? unscaled(words[j][bit / 32 % 4] >> bit % 32, zeros[j]) : quad_of(words[j], quad, B);
+          const vec4 w = is_blocks ? unscaled(words[j][bit / 32 % 4] >> bit % 32, zeros[j])
+                                   : quad_of(words[j], quad, B);
           partial[j] = fma(x.x, w.x, fma(x.y, w.y, fma(x.z, w.z, fma(x.w, w.w, partial[j]))));
         }
       }
@@ -65,5 +70,5 @@ void main() {
     const vec4 total = team_sum(sums[m], TEAM);
     if (member == m) own = total;
   }
-  if (member < ROWS) finish(member, n, own);
+  if (member < ROWS) activate_and_store(member, n, own + addends);
 }

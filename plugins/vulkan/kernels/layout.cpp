@@ -53,7 +53,8 @@ Axes walk(const Shape& shape, const Order& order, Span<const Shape> operands) {
 bool has_vectors(const Axes& axes, std::size_t operand, std::int64_t offset) {
   if (axes.rank == 0 || axes.strides[0][operand] != 1) return false;
   std::int64_t common = std::gcd(offset, axes.extents[0].value);
-  for (int axis = 1; axis < axes.rank; ++axis) common = std::gcd(common, axes.strides[axis][operand]);
+  for (int axis = 1; axis < axes.rank; ++axis)
+    common = std::gcd(common, axes.strides[axis][operand]);
   return common % 4 == 0;
 }
 

@@ -95,8 +95,10 @@ T4 exp_minus_one(T4 x) {
 // The result plus `low` has about six bits more than T, which pow needs.
 T4 logarithm(T4 x, out T4 low) {
   // x = m 2^e, with m within a factor of sqrt 2 of 1.
-  const U4 moved = bits_of(x) + (bits_of(T(1)) - bits_of(T(0.70710678)));
-  const T4 e = T4(ivec4(moved >> fraction_bits) - exponent_bias);
+  const ivec4 lift =
+      mix(ivec4(0), ivec4(fraction_bits), lessThanEqual(bits_of(x), U4(fraction_mask)));
+  const U4 moved = bits_of(x * power_of_two(lift)) + (bits_of(T(1)) - bits_of(T(0.70710678)));
+  const T4 e = T4(ivec4(moved >> fraction_bits) - exponent_bias - lift);
   const T4 m = from_bits((moved & fraction_mask) + bits_of(T(0.70710678)));
   // log m = 2 atanh s, where s = (m - 1) / (m + 1).
   precise T4 above = m - 1, below = 2 + above, below_low = 2 - below + above;
@@ -105,7 +107,8 @@ T4 logarithm(T4 x, out T4 low) {
   T4 series = T4(0);
   [[unroll]] for (int n = log_terms; n > 0; --n) series = (series + T(2) / T(2 * n + 1)) * (s * s);
   precise T4 head = e * ln2_high + 2 * s;
-  precise T4 tail = e * ln2_high - head + 2 * s + (s * series + 2 * s_low * (1 + s * s) + e * ln2_low);
+  precise T4 tail =
+      e * ln2_high - head + 2 * s + (s * series + 2 * s_low * (1 + s * s) + e * ln2_low);
   precise T4 sum = head + tail, lost = head - sum + tail;
   low = lost;
   const T4 y = mix(mix(x, sum, is_finite(x)), -INFINITY4, equal(x, T4(0)));
@@ -138,17 +141,20 @@ T4 power(T4 a, T4 b) {
 
 T4 arctangent(T4 x) {
   const T4 size = abs(x);
-  const bvec4 is_large = greaterThan(size, T4(2.41421356)), is_middle = greaterThan(size, T4(0.41421356));
+  const bvec4 is_large = greaterThan(size, T4(2.41421356)),
+              is_middle = greaterThan(size, T4(0.41421356));
   const T4 t = mix(mix(size, (size - 1) / (size + 1), is_middle), -1 / size, is_large);
   T4 series = T4(0);
   [[unroll]] for (int n = atan_terms; n > 0; --n) series = (T(1) / T(2 * n + 1) - series) * (t * t);
-  return times_sign_of(mix(mix(T4(0), T4(pi / 4), is_middle), T4(pi / 2), is_large) + (t - t * series), x);
+  return times_sign_of(
+      mix(mix(T4(0), T4(pi / 4), is_middle), T4(pi / 2), is_large) + (t - t * series), x);
 }
 
 T4 hyperbolic_sine(T4 x) {
   const T4 grown = exp_minus_one(abs(x));
   return times_sign_of(mix(exponential(abs(x), T4(0), -1), (grown + grown / (grown + 1)) / 2,
-                           lessThan(abs(x), T4(40))), x);
+                           lessThan(abs(x), T4(40))),
+                       x);
 }
 
 T4 hyperbolic_cosine(T4 x) {
@@ -176,27 +182,63 @@ T float_remainder(T a, T b) {
   const U a_bits = bits_of(a) & ~sign_bit, b_bits = bits_of(b) & ~sign_bit;
   if (!is_finite(T4(a)).x || isnan(b) || b == 0) return NAN4.x;
   if (a_bits < b_bits) return a;
-  const int exponent = int(b_bits >> fraction_bits), spare_bits = fraction_bits == 52 ? 11 : 8;
-  const U divisor = b_bits & fraction_mask | fraction_mask + U(1);
-  U rest = (a_bits & fraction_mask | fraction_mask + U(1)) % divisor;
-  for (int left = int(a_bits >> fraction_bits) - exponent; left > 0; left -= spare_bits) {
+  const int a_exponent = max(int(a_bits >> fraction_bits), 1),
+            b_exponent = max(int(b_bits >> fraction_bits), 1);
+  const int spare_bits = fraction_bits == 52 ? 11 : 8;
+  const U divisor = b_bits - (U(b_exponent - 1) << fraction_bits);
+  U rest = (a_bits - (U(a_exponent - 1) << fraction_bits)) % divisor;
+  for (int left = a_exponent - b_exponent; left > 0; left -= spare_bits) {
     rest = (rest << min(left, spare_bits)) % divisor;
   }
-  precise T size = T(rest) * power_of_two(ivec4(-fraction_bits)).x * from_bits(b_bits & ~fraction_mask);
+  precise T size =
+      T(rest) * power_of_two(ivec4(-fraction_bits)).x * from_bits(U(b_exponent) << fraction_bits);
   return a < 0 ? -size : size;
 }
 
 // Word i of 2 / pi, whose binary point lies before word 2.
 uint two_over_pi(int i) {
-  const uint words[] = {
-      0u,          0u,          0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u, 0xF534DDC0u, 0xDB629599u,
-      0x3C439041u, 0xFE5163ABu, 0xDEBBC561u
+  const uint words[] = {0u,
+                        0u,
+                        0xA2F9836Eu,
+                        0x4E441529u,
+                        0xFC2757D1u,
+                        0xF534DDC0u,
+                        0xDB629599u,
+                        0x3C439041u,
+                        0xFE5163ABu,
+                        0xDEBBC561u
 #ifdef F64
-      , 0xB7246E3Au, 0x424DD2E0u, 0x06492EEAu, 0x09D1921Cu, 0xFE1DEB1Cu, 0xB129A73Eu, 0xE88235F5u,
-      0x2EBB4484u, 0xE99C7026u, 0xB45F7E41u, 0x3991D639u, 0x835339F4u, 0x9C845F8Bu, 0xBDF9283Bu,
-      0x1FF897FFu, 0xDE05980Fu, 0xEF2F118Bu, 0x5A0A6D1Fu, 0x6D367ECFu, 0x27CB09B7u, 0x4F463F66u,
-      0x9E5FEA2Du, 0x7527BAC7u, 0xEBE5F17Bu, 0x3D0739F7u, 0x8A5292EAu, 0x6BFB5FB1u, 0x1F8D5D08u,
-      0x56033046u, 0xFC7B6BABu
+                        ,
+                        0xB7246E3Au,
+                        0x424DD2E0u,
+                        0x06492EEAu,
+                        0x09D1921Cu,
+                        0xFE1DEB1Cu,
+                        0xB129A73Eu,
+                        0xE88235F5u,
+                        0x2EBB4484u,
+                        0xE99C7026u,
+                        0xB45F7E41u,
+                        0x3991D639u,
+                        0x835339F4u,
+                        0x9C845F8Bu,
+                        0xBDF9283Bu,
+                        0x1FF897FFu,
+                        0xDE05980Fu,
+                        0xEF2F118Bu,
+                        0x5A0A6D1Fu,
+                        0x6D367ECFu,
+                        0x27CB09B7u,
+                        0x4F463F66u,
+                        0x9E5FEA2Du,
+                        0x7527BAC7u,
+                        0xEBE5F17Bu,
+                        0x3D0739F7u,
+                        0x8A5292EAu,
+                        0x6BFB5FB1u,
+                        0x1F8D5D08u,
+                        0x56033046u,
+                        0xFC7B6BABu
 #endif
   };
   return words[i];
@@ -209,7 +251,8 @@ T4 sine_and_cosine(T x) {
   uint quadrant = 0;
   if (abs(x) > pi / 4) {
     const uint64_t significand = uint64_t(bits_of(x) & fraction_mask | fraction_mask + U(1));
-    const int first_bit = int(bits_of(abs(x)) >> fraction_bits) - exponent_bias - fraction_bits + 62;
+    const int first_bit =
+        int(bits_of(abs(x)) >> fraction_bits) - exponent_bias - fraction_bits + 62;
     // The significand times 192 bits of the constant, modulo 2^192, is the angle in turns.
     uint64_t carry = 0, high = 0, low = 0;
     [[dont_unroll]] for (int i = 5; i >= 0; --i) {

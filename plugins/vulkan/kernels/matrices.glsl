@@ -15,5 +15,14 @@ layout(constant_id = 5 + FIRST_MATRIX_CONSTANT) const int MATRIX_K = 16;
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
 void subgroup_sync() {
-  controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+  controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease);
 }
+
+// Visits the thread's runs of a tile, as `line` and `run`, and counts them in `i`.
+#define EACH_RUN(lines, runs, statement)                                        \
+  [[unroll]] for (int i = 0; i < (lines * runs + THREADS - 1) / THREADS; ++i) { \
+    const uint slot = uint(i * THREADS) + uint(thread_index()) % uint(THREADS); \
+    const int line = int(slot / uint(runs)), run = int(slot % uint(runs));      \
+    if (lines * runs % THREADS == 0 || line < lines) statement;                 \
+  }

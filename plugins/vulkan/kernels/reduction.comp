@@ -32,20 +32,24 @@ void main() {
   const int first = part * p.part_length, count = min(p.part_length, p.reduced.count - first);
   if (p.reduced.rank == 1) {
     for (int i = member; i < count; i += p.team) {
-      total = combined(COMBINE, total, load(at[0], offsets[0] + (first + i) * p.reduced.strides[0][0], X), X);
+      total = combined(COMBINE, total,
+                       load(at[0], offsets[0] + (first + i) * p.reduced.strides[0][0], X), X);
     }
   } else {
     for (int i = member; i < count; i += p.team) {
-      total = combined(COMBINE, total, load(at[0], offsets[0] + reduced_offsets(first + i)[0], X), X);
+      total =
+          combined(COMBINE, total, load(at[0], offsets[0] + reduced_offsets(first + i)[0], X), X);
     }
   }
   for (int apart = p.team / 2; apart > 0; apart /= 2) {
     if (member >= apart && member < 2 * apart) partials[thread] = total;
     barrier();
-    if (member < apart) total = combined(COMBINE, total, partials[thread + apart * (adjacent ? teams : 1)], X);
+    if (member < apart)
+      total = combined(COMBINE, total, partials[thread + apart * (adjacent ? teams : 1)], X);
   }
 #ifdef FLOATS
   if (p.divisor != 1) total /= T(p.divisor);
 #endif
-  if (member == 0 && result < p.kept.count) store(at[1], offsets[1] + part * p.kept.count, Y, total);
+  if (member == 0 && result < p.kept.count)
+    store(at[1], offsets[1] + part * p.kept.count, Y, total);
 }

@@ -24,7 +24,8 @@ void update(int target, T x) {
     do {
       expected = found;
       const T old = decode(Bits(uvec4(expected), uvec4(0)), TYPE).x;
-      found = atomicCompSwap(word.value, expected, encode(T4(combined(COMBINE, old, x, TYPE)), TYPE).low.x);
+      found = atomicCompSwap(word.value, expected,
+                             encode(T4(combined(COMBINE, old, x, TYPE)), TYPE).low.x);
     } while (found != expected);
   }
 }
@@ -36,6 +37,7 @@ void main() {
     int64_t index = load_index(at[0], offsets[0] + i * p.index_stride, INDEX);
     if (index < 0) index += p.extent;
     if (index < 0 || index >= p.extent) continue;
-    update(offsets[2] + int(index) * p.stride, load(at[1], offsets[1] + i * p.update_stride, UPDATE));
+    update(offsets[2] + int(index) * p.stride,
+           load(at[1], offsets[1] + i * p.update_stride, UPDATE));
   }
 }

@@ -17,7 +17,9 @@ struct Entry {
 };
 const Entry nothing = Entry(~0ul, 0x7FFFFFFF);
 
-bool precedes(Entry a, Entry b) { return a.key < b.key || (a.key == b.key && a.position < b.position); }
+bool precedes(Entry a, Entry b) {
+  return a.key < b.key || (a.key == b.key && a.position < b.position);
+}
 
 // A number that sorts as the element does, with NaN last and the two zeros equal.
 uint64_t rank_of(uvec2 bits) {

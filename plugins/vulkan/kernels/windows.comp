@@ -61,9 +61,12 @@ void visit(ivec3 place, int tap) {
 #endif
     if (count == 0) wins = bvec4(true);
     total = mix(total, x, wins);
-    best = mix(best, ivec4((place.x * p.window[1].extent + place.y) * p.window[2].extent + place.z), wins);
+    best = mix(best, ivec4((place.x * p.window[1].extent + place.y) * p.window[2].extent + place.z),
+               wins);
   } else if (OP == BP_OP_MAX_POOL_GRAD) {
-    const int own = (offsets[3] * p.window[1].positions.value + offsets[4]) * p.window[2].positions.value + offsets[5];
+    const int own =
+        (offsets[3] * p.window[1].positions.value + offsets[4]) * p.window[2].positions.value +
+        offsets[5];
     const uvec4 chosen = IS_WIDE ? read4(at[1], offset, 4).low : read(at[1], offset, 4).xxxx;
     total += mix(T4(0), x, equal(chosen, uvec4(own)));
   } else if (OP == BP_OP_AVG_POOL_GRAD) {
@@ -86,9 +89,11 @@ void main() {
       const int row = reach(p.window[1], offsets[4], j), first = (i * taps.y + j) * taps.z;
       if (row < 0) continue;
       if (ROW_TAPS > 0) {
-        [[unroll]] for (int k = 0; k < ROW_TAPS; ++k) visit(ivec3(plane, row, reach(p.window[2], offsets[5], k)), first + k);
+        [[unroll]] for (int k = 0; k < ROW_TAPS; ++k)
+            visit(ivec3(plane, row, reach(p.window[2], offsets[5], k)), first + k);
       } else {
-        for (int k = 0; k < taps.z; ++k) visit(ivec3(plane, row, reach(p.window[2], offsets[5], k)), first + k);
+        for (int k = 0; k < taps.z; ++k)
+          visit(ivec3(plane, row, reach(p.window[2], offsets[5], k)), first + k);
       }
     }
   }
@@ -104,7 +109,8 @@ void main() {
     }
     return;
   }
-  if (OP == BP_OP_AVG_POOL) total /= p.counts_pads != 0 ? T(taps.x) * T(taps.y) * T(taps.z) : T(max(count, 1));
+  if (OP == BP_OP_AVG_POOL)
+    total /= p.counts_pads != 0 ? T(taps.x) * T(taps.y) * T(taps.z) : T(max(count, 1));
   if (BIAS != 0) total += load_some(at[2], offsets[2], BIAS, IS_WIDE, 1);
   if (RESIDUAL != 0) total += load_some(at[3], offsets[1], RESIDUAL, IS_WIDE, 1);
 #ifdef F32

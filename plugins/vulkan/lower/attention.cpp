@@ -10,11 +10,17 @@ struct Attention {
   View q, k, v, lengths, mask, visible, y;
 
   bool has_granule(std::int64_t elements) const {
-    return std::ranges::all_of(Views{q, k, v}, [&](const View& each) { return granule(each, 3) % elements == 0; });
+    return std::ranges::all_of(Views{q, k, v},
+                               [&](const View& each) { return granule(each, 3) % elements == 0; });
   }
   std::vector<Setting> settings(bp_element written, Span<const Setting> own) const {
-    std::vector<Setting> all{q.element, k.element, mask.element, written, static_cast<bool>(lengths),
-                             static_cast<bool>(visible), has_granule(4)};
+    std::vector<Setting> all{q.element,
+                             k.element,
+                             mask.element,
+                             written,
+                             static_cast<bool>(lengths),
+                             static_cast<bool>(visible),
+                             has_granule(4)};
     all.insert(all.end(), own.begin(), own.end());
     return all;
   }
@@ -28,16 +34,20 @@ struct FlashTiling {
   int depth, width, keys, subgroups, shared_runs;
 };
 
-std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, std::int64_t depth, std::int64_t width) {
+std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, std::int64_t depth,
+                                               std::int64_t width) {
   const MatrixShape& matrix = gpu.matrices;
-  if (!matrix || gpu.subgroup < matrix.m || depth % 8 != 0 || width % 8 != 0 || std::max(depth, width) > 256) {
+  if (!matrix || gpu.subgroup < matrix.m || depth % 8 != 0 || width % 8 != 0 ||
+      std::max(depth, width) > 256) {
     return std::nullopt;
   }
-  FlashTiling t{static_cast<int>(round_up(depth, matrix.k)), static_cast<int>(round_up(width, matrix.n)), 0,
+  FlashTiling t{static_cast<int>(round_up(depth, matrix.k)),
+                static_cast<int>(round_up(width, matrix.n)), 0,
                 std::min(4, default_threads / gpu.subgroup), 0};
   // A thread holds its part of a query's scores in registers, and packs them eight at a time.
   const int parts = gpu.subgroup / matrix.m;
-  for (t.keys = std::min(64, 32 * parts); t.keys >= std::max({8 * parts, matrix.n, matrix.k}); t.keys /= 2) {
+  for (t.keys = gpu.is_software ? 16 : std::min(64, 32 * parts); t.keys >= std::max({8 * parts, matrix.n, matrix.k});
+       t.keys /= 2) {
     const int strip = matrix.m * std::max(t.keys / 4 + 1, t.keys / 8 + matrix.n / 4 + 2);
     t.shared_runs = std::max(t.keys * (t.depth / 8 + t.width / 8 + 2) + t.subgroups * strip,
                              t.subgroups * matrix.m * (t.depth / 8 + 1));
@@ -70,35 +80,56 @@ AttentionParameters parameters_of(NodeView node, const Attention& a) {
   return p;
 }
 
-void emit_flash(Lowering& lowering, const Attention& a, const AttentionParameters& p, const FlashTiling& t) {
+void emit_flash(Lowering& lowering, const Attention& a, const AttentionParameters& p,
+                const FlashTiling& t) {
   const MatrixShape& matrix = lowering.gpu().matrices;
-  const std::int64_t groups = a.q.shape[0] * a.q.shape[1] * divide_up(p.queries, std::int64_t{t.subgroups} * matrix.m);
-  lowering.emit("attention matrices", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, a.y,
-                Dispatch("attention_matrices",
-                         a.settings(a.y.element, {matrix.m, matrix.n, matrix.k, t.depth, t.width, t.keys, t.shared_runs}), p)
-                    .in_groups(groups, t.subgroups * lowering.gpu().subgroup, a.work() / 2));
+  const std::int64_t groups =
+      a.q.shape[0] * a.q.shape[1] * divide_up(p.queries, std::int64_t{t.subgroups} * matrix.m);
+  lowering.emit(
+      "attention matrices", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, a.y,
+      Dispatch("attention_matrices",
+               a.settings(a.y.element, {matrix.m, matrix.n, matrix.k, t.depth, t.width, t.keys,
+                                        !lowering.gpu().is_software, t.shared_runs}),
+               p)
+          .in_groups(groups, t.subgroups * lowering.gpu().subgroup, a.work() / 2));
 }
 
 void emit_by_queries(Lowering& lowering, const Attention& a, AttentionParameters p) {
   const Capabilities& gpu = lowering.gpu();
-  const std::int64_t blocks = std::int64_t{p.batch} * p.kv_heads * divide_up(std::int64_t{p.queries} * p.group, 4);
-  // A second step costs more than one turn through the keys does.
-  const int threads = p.keys > 128 && p.keys <= default_threads ? default_threads : 128;
-  const std::int64_t turns = divide_up(p.keys, threads);
-  const std::int64_t splits = std::max(std::min({turns, std::int64_t{4} * gpu.cores / blocks, std::int64_t{32}}), divide_up(turns, 128));
-  p.split_length = static_cast<int>(divide_up(turns, splits) * threads);
+  const std::int64_t queries = a.y.count() / p.width, quads = divide_up(p.width, 4);
+  // On a software device, fewer sizes mean fewer pipelines.
+  const auto lanes = [&](int length) {
+    return power_of_two_for(divide_up(length, 4), gpu.is_software ? 32 : 8, 128);
+  };
+  const bool decodes = p.queries <= 2 && queries <= std::int64_t{16} * gpu.cores;
+  const std::int64_t blocks = decodes ? queries
+                                      : std::int64_t{p.batch} * p.kv_heads *
+                                            divide_up(std::int64_t{p.queries} * p.group, 4);
+
+  // The second step that splits need costs more than going through this many keys does.
+  constexpr std::int64_t least_split = 256, max_splits = 32;
+  const std::int64_t stretches = divide_up(p.keys, least_split);
+  const std::int64_t splits = std::max(
+      stretches > 2 ? std::min({stretches, std::int64_t{4} * gpu.cores / blocks, max_splits}) : 1,
+      divide_up(stretches, 16));
+  p.split_length = static_cast<int>(divide_up(stretches, splits) * least_split);
   p.splits = static_cast<int>(divide_up(p.keys, p.split_length));
 
-  const int least_quads = gpu.is_software ? 32 : 8;
-  const std::int64_t queries = a.y.count() / p.width, quads = divide_up(p.width, 4);
   const bool is_split = p.splits > 1;
   const View y = is_split ? lowering.allocate(BP_F32, {queries, p.splits, quads + 1, 4}) : a.y;
+  Dispatch dispatch =
+      decodes
+          ? Dispatch(
+                "attention_decoding",
+                a.settings(y.element, {lanes(std::max(p.depth, p.width)), gpu.is_software ? 1 : 2}),
+                p)
+          : Dispatch(
+                "attention",
+                a.settings(y.element, {lanes(p.depth), lanes(p.width), gpu.is_software ? 1 : 8}),
+                p);
   lowering.emit("attention", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, y,
-                Dispatch("attention",
-                         a.settings(y.element, {power_of_two_for(divide_up(p.depth, 4), least_quads, 128),
-                                                power_of_two_for(quads, least_quads, 128), is_split, gpu.is_software ? 1 : 8}),
-                         p)
-                    .in_groups(blocks * p.splits, threads, a.work() * 4));
+                std::move(dispatch).in_groups(blocks * p.splits, decodes ? default_threads : 128,
+                                              a.work() * 4));
   if (!is_split) return;
   const std::array<View, 6> reads{y};
   lowering.emit("attention splits", reads, a.y,
@@ -118,13 +149,16 @@ void lower_attention(Lowering& lowering, NodeView node) {
   const Shape scores{a.q.shape[0], a.q.shape[1], a.q.shape[2], a.k.shape[2]};
   const std::size_t first_mask = is_cached ? 4 : 3;
   if (const View mask = lowering.operand(node, first_mask)) a.mask = mask.broadcast(scores);
-  if (const View visible = lowering.operand(node, first_mask + 1)) a.visible = visible.broadcast(scores);
+  if (const View visible = lowering.operand(node, first_mask + 1))
+    a.visible = visible.broadcast(scores);
 
   // A cache is never converted, since most of it may not be in use.
   const bool is_narrow = lowering.factor_element(node, a.q.shape[3], {a.q, a.k, a.v}) == BP_F16;
-  const bool suits_matrices = is_narrow && a.q.shape[2] > 4 && (!is_cached || a.k.element == BP_F16);
+  const bool suits_matrices =
+      is_narrow && a.q.shape[2] > 4 && (!is_cached || a.k.element == BP_F16);
   const std::optional<FlashTiling> flash =
-      suits_matrices ? choose_flash_tiling(lowering.gpu(), a.k.shape[3], a.v.shape[3]) : std::nullopt;
+      suits_matrices ? choose_flash_tiling(lowering.gpu(), a.k.shape[3], a.v.shape[3])
+                     : std::nullopt;
   const bp_element shared = a.k.element == a.v.element ? a.k.element : bp_element{BP_F32};
   for (View* each : {&a.q, &a.k, &a.v}) {
     const bp_element element = flash ? bp_element{BP_F16} : each == &a.q ? a.q.element : shared;

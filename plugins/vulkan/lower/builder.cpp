@@ -62,7 +62,8 @@ View Builder::arranged(const View& view, bp_element element, const Order& order,
       view.offset * view.element_size() % vector_bytes == 0) {
     return {wanted, view.storage, view.offset};
   }
-  const std::string form = concat(static_cast<const Layout&>(view), '+', view.offset, " as ", wanted);
+  const std::string form =
+      concat(static_cast<const Layout&>(view), '+', view.offset, " as ", wanted);
   View& made = arranged_[concat(view.storage, ' ', form)];
   if (made) return made;
 

@@ -25,8 +25,10 @@ class Builder : public kit::Planner {
   void fill(Number value, const View& to);
 
   /// The same values, dense and aligned, with a copy only if need be. That of a weight is made now,
-  /// and for all plans. With a multiple, the innermost axis of the order is padded to it with zeros.
-  View arranged(const View& view, bp_element element, const Order& order, std::int64_t multiple = 1);
+  /// and for all plans. With a multiple, the innermost axis of the order is padded to it with
+  /// zeros.
+  View arranged(const View& view, bp_element element, const Order& order,
+                std::int64_t multiple = 1);
   View arranged(const View& view, bp_element element) {
     return arranged(view, element, row_major(view.rank()));
   }

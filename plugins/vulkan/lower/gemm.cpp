@@ -14,15 +14,22 @@ constexpr std::int64_t max_split_length = 1 << 14;
 class GemmWriter {
  public:
   GemmWriter(Lowering& lowering, const char* label, Gemm gemm)
-      : lowering_(lowering), gpu_(lowering.gpu()), label_(label), g_(std::move(gemm)),
-        m_(g_.y.shape[g_.y.rank() - 2]), n_(g_.y.shape.back()), batch_(g_.y.count() / (m_ * n_)),
+      : lowering_(lowering),
+        gpu_(lowering.gpu()),
+        label_(label),
+        g_(std::move(gemm)),
+        m_(g_.y.shape[g_.y.rank() - 2]),
+        n_(g_.y.shape.back()),
+        batch_(g_.y.count() / (m_ * n_)),
         work_(static_cast<double>(g_.y.count()) * static_cast<double>(g_.k)) {}
 
   void write() {
     if (const int chunk = gemv_chunk()) return write_gemv(chunk);
-    const bool has_halves = g_.a.view.element == BP_F16 && (g_.b.view.element == BP_F16 || g_.may_narrow_blocks);
+    const bool has_halves =
+        g_.a.view.element == BP_F16 && (g_.b.view.element == BP_F16 || g_.may_narrow_blocks);
     if (has_halves && gpu_.matrices) {
-      if (const std::optional<Tiling> tiling = choose_tiling(gpu_, {m_, n_, g_.k, batch_, g_.a.along_k, g_.b.along_k})) {
+      if (const std::optional<Tiling> tiling =
+              choose_tiling(gpu_, {m_, n_, g_.k, batch_, g_.a.along_k, g_.b.along_k})) {
         return write_on_matrices(*tiling);
       }
     }
@@ -33,35 +40,44 @@ class GemmWriter {
   /// How many weights a thread of the GEMV reads at a time; 0 if that kernel cannot be used.
   int gemv_chunk() const {
     const bool is_blocks = g_.b.kind == operand_blocks;
-    if (m_ > (is_blocks ? max_gemv_rows / 2 : max_gemv_rows) || batch_ > 1 || g_.k > max_split_length * 8 ||
-        g_.a.kind != operand_matrix || !g_.a.along_k || !g_.b.along_k ||
-        kit::compute_element(g_.a.view.element) != BP_F32) {
+    if (m_ > (is_blocks ? max_gemv_rows / 2 : max_gemv_rows) || batch_ > 1 ||
+        g_.k > max_split_length * 8 || g_.a.kind != operand_matrix || !g_.a.along_k ||
+        !g_.b.along_k || kit::compute_element(g_.a.view.element) != BP_F32) {
       return 0;
     }
-    const std::int64_t chunk = is_blocks ? std::gcd(std::gcd(g_.block, g_.k), std::min(32, 128 / g_.bits))
-                                         : vector_bytes / g_.b.view.element_size();
+    const std::int64_t chunk = is_blocks
+                                   ? std::gcd(std::gcd(g_.block, g_.k), std::min(32, 128 / g_.bits))
+                                   : vector_bytes / g_.b.view.element_size();
     const std::int64_t a_vector = vector_bytes / g_.a.view.element_size();
     const bool is_readable = is_blocks ? chunk * g_.bits >= 32 : g_.b.granule % chunk == 0;
-    return is_readable && chunk % a_vector == 0 && g_.a.granule % a_vector == 0 ? static_cast<int>(chunk) : 0;
+    return is_readable && chunk % a_vector == 0 && g_.a.granule % a_vector == 0
+               ? static_cast<int>(chunk)
+               : 0;
   }
 
   void write_gemv(int chunk) {
     // Large teams keep loads in flight where there are few columns.
     const std::int64_t teams = divide_up(n_, 4), busy = std::int64_t{1024} * gpu_.cores;
-    int team = power_of_two_for(std::min(g_.k / chunk, std::max<std::int64_t>(32, busy / teams)), max_gemv_rows, default_threads);
+    int team = power_of_two_for(std::min(g_.k / chunk, std::max<std::int64_t>(32, busy / teams)),
+                                max_gemv_rows, default_threads);
     if (gpu_.is_software) team = 32;
     const int threads = std::max(team, 128);
-    Dispatch dispatch("gemv", settings(1, false, {power_of_two_for(m_, 1, max_gemv_rows), team, chunk}), parameters());
-    emit(" gemv", g_.y, std::move(dispatch).in_groups(divide_up(teams, threads / team), threads, work_ * work_per_element));
+    Dispatch dispatch("gemv",
+                      settings(1, false, {power_of_two_for(m_, 1, max_gemv_rows), team, chunk}),
+                      parameters());
+    emit(" gemv", g_.y,
+         std::move(dispatch).in_groups(divide_up(teams, threads / team), threads,
+                                       work_ * work_per_element));
   }
 
   void write_on_matrices(const Tiling& tiling) {
     const MatrixShape& shape = gpu_.matrices;
     constexpr double speedup = 8;
     work_ /= speedup;
-    write_tiles("gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
-                {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m, tiling.block_n,
-                 tiling.block_k, tiling.stages, tiling.shared_runs(shape, g_.a.along_k, g_.b.along_k)});
+    write_tiles(
+        "gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
+        {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m, tiling.block_n,
+         tiling.block_k, tiling.stages, tiling.shared_runs(shape, g_.a.along_k, g_.b.along_k)});
   }
 
   void write_tiled() {
@@ -73,7 +89,8 @@ class GemmWriter {
                              g_.a.granule % 4 == 0 && g_.b.granule % 4 == 0;
     if (takes_words) count_in_words();
     write_tiles(shader("gemm") + (takes_words ? "_dot" : ""), takes_words ? " dot" : "", 4,
-                {64 * quads, 64 * quads, 16}, default_threads, {quads, gpu_.shared_bytes >= 32 << 10 ? 4 : 0});
+                {64 * quads, 64 * quads, 16}, default_threads,
+                {quads, gpu_.shared_bytes >= 32 << 10 ? 4 : 0});
   }
 
   void count_in_words() {
@@ -88,31 +105,40 @@ class GemmWriter {
   }
 
   /// With few tiles, or very long sums, several workgroups share each, and a second step adds up.
-  void write_tiles(const std::string& name, const char* kind, int run, const MatrixShape& tile, int threads, Span<const Setting> own) {
+  void write_tiles(const std::string& name, const char* kind, int run, const MatrixShape& tile,
+                   int threads, Span<const Setting> own) {
     GemmParameters p = parameters();
     p.tiles_m = static_cast<int>(divide_up(m_, tile.m));
     p.tiles_n = static_cast<int>(divide_up(n_, tile.n));
     const std::int64_t tiles = batch_ * p.tiles_m * p.tiles_n, turns = divide_up(g_.k, tile.k);
-    std::int64_t splits = turns >= 12 && 2 * tiles <= gpu_.cores ? std::min(2 * gpu_.cores / tiles, turns / 3) : 1;
-    splits = std::min(std::max(splits, divide_up(g_.k, max_split_length)), max_elements / g_.y.count());
+    std::int64_t splits =
+        turns >= 12 && 2 * tiles <= gpu_.cores ? std::min(2 * gpu_.cores / tiles, turns / 3) : 1;
+    splits =
+        std::min(std::max(splits, divide_up(g_.k, max_split_length)), max_elements / g_.y.count());
     p.split_length = static_cast<int>(divide_up(turns, splits) * tile.k);
     p.splits = static_cast<int>(divide_up(g_.k, p.split_length));
 
     const bool is_split = p.splits > 1;
-    const View sums = is_split ? lowering_.allocate(sum_element(), {p.splits * g_.y.count()}) : g_.y;
-    emit(kind, sums, Dispatch(name, settings(run, is_split, own), p).in_groups(tiles * p.splits, threads, work_));
+    const View sums =
+        is_split ? lowering_.allocate(sum_element(), {p.splits * g_.y.count()}) : g_.y;
+    emit(kind, sums,
+         Dispatch(name, settings(run, is_split, own), p)
+             .in_groups(tiles * p.splits, threads, work_));
     if (!is_split) return;
     const View scale = g_.a_zero ? g_.scale : View{};
     g_.a = {sums, operand_matrix, true, 0, 1, n_};
     g_.b = {};
     g_.a_zero = g_.b_zero = {};
     g_.scale = scale;
-    emit(" splits", g_.y, Dispatch(shader("gemm_splits"), settings(4, false, {}), p).for_each(batch_ * m_ * divide_up(n_, 4), std::int64_t{4} * p.splits));
+    emit(" splits", g_.y,
+         Dispatch(shader("gemm_splits"), settings(4, false, {}), p)
+             .for_each(batch_ * m_ * divide_up(n_, 4), std::int64_t{4} * p.splits));
   }
 
   bp_element sum_element() const {
     const bp_element element = g_.a.view.element;
-    return is_float(element) || bp_element_size(element) == 8 ? kit::compute_element(element) : bp_element{BP_I32};
+    return is_float(element) || bp_element_size(element) == 8 ? kit::compute_element(element)
+                                                              : bp_element{BP_I32};
   }
   std::string shader(const char* name) const {
     return sum_element() == BP_I32 ? concat(name, "_i32") : shader_for(name, sum_element());
@@ -122,14 +148,19 @@ class GemmWriter {
     const bool is_blocks = g_.b.kind == operand_blocks;
     std::vector<Setting> all;
     for (const Factor* factor : {&g_.a, &g_.b}) {
-      all.insert(all.end(), {factor->view.element, factor->kind, factor->along_k, factor->granule % run == 0});
+      all.insert(all.end(),
+                 {factor->view.element, factor->kind, factor->along_k, factor->granule % run == 0});
     }
     if (is_split) {
       all.insert(all.end(), {sum_element(), n_ % 4 == 0, 0, 0, 0});
     } else {
-      const bool is_vector = std::gcd(std::gcd(granule(g_.y, g_.y.rank() - 1), g_.bias.offset), g_.residual.offset) % 4 == 0;
+      const bool is_vector =
+          std::gcd(std::gcd(granule(g_.y, g_.y.rank() - 1), g_.bias.offset), g_.residual.offset) %
+              4 ==
+          0;
       // The integer shader stores a scaled sum as its bits.
-      all.insert(all.end(), {g_.scale && !is_blocks ? bp_element{BP_I32} : g_.y.element, is_vector, g_.bias.element, g_.residual.element, activation_code(g_.activation)});
+      all.insert(all.end(), {g_.scale && !is_blocks ? bp_element{BP_I32} : g_.y.element, is_vector,
+                             g_.bias.element, g_.residual.element, activation_code(g_.activation)});
     }
     all.insert(all.end(), {is_split, g_.is_transposed_conv, static_cast<bool>(g_.a_zero),
                            is_split && !is_blocks ? 0 : g_.scale.element, g_.zeros, g_.bits});
@@ -139,10 +170,13 @@ class GemmWriter {
 
   GemmParameters parameters() const {
     const std::size_t rank = g_.y.rank() - 2;
-    const auto stride_of = [](const View& vector) { return vector && vector.count() > 1 ? static_cast<int>(vector.strides[0]) : 0; };
+    const auto stride_of = [](const View& vector) {
+      return vector && vector.count() > 1 ? static_cast<int>(vector.strides[0]) : 0;
+    };
     GemmParameters p{};
     p.batch = walk(Ints(g_.y.shape).first(rank), row_major(rank),
-                   {g_.a.batch_strides, g_.b.batch_strides, g_.y.strides, g_.has_groups ? Shape{n_} : Shape{}});
+                   {g_.a.batch_strides, g_.b.batch_strides, g_.y.strides,
+                    g_.has_groups ? Shape{n_} : Shape{}});
     p.m = static_cast<int>(m_);
     p.n = static_cast<int>(n_);
     p.k = static_cast<int>(g_.k);
@@ -163,7 +197,8 @@ class GemmWriter {
   void emit(const char* kind, const View& y, Dispatch dispatch) {
     const bool is_last = y == g_.y;
     lowering_.emit(concat(label_, kind),
-                   {g_.a.view, g_.b.view, g_.scale, g_.b_zero, g_.a_zero, is_last ? g_.bias : View{}, is_last ? g_.residual : View{}},
+                   {g_.a.view, g_.b.view, g_.scale, g_.b_zero, g_.a_zero,
+                    is_last ? g_.bias : View{}, is_last ? g_.residual : View{}},
                    y, std::move(dispatch));
   }
 
@@ -181,8 +216,13 @@ Factor Factor::of(const View& matrices) {
   const std::size_t rows = matrices.rank() - 2, columns = rows + 1;
   const bool along_k = matrices.strides[columns] == 1 || matrices.strides[rows] != 1;
   const std::size_t run = along_k ? columns : rows;
-  return {matrices, operand_matrix, along_k, matrices.strides[along_k ? rows : columns], matrices.strides[run],
-          vulkan::granule(matrices, run), Ints(matrices.strides).first(rows)};
+  return {matrices,
+          operand_matrix,
+          along_k,
+          matrices.strides[along_k ? rows : columns],
+          matrices.strides[run],
+          vulkan::granule(matrices, run),
+          Ints(matrices.strides).first(rows)};
 }
 
 void emit_gemm(Lowering& lowering, const char* label, Gemm gemm) {
@@ -191,20 +231,30 @@ void emit_gemm(Lowering& lowering, const char* label, Gemm gemm) {
 
 Fusion find_fusion(const Lowering& lowering, NodeView node, Layout sums, std::size_t channel_axis,
                    const View& bias) {
+  const auto declared = [&](const Epilogue& epilogue) {
+    return lowering.graph().type(epilogue.result).element;
+  };
+  // Nothing may follow a CAST that rounds.
+  Epilogue start = Epilogue::after(node, bias);
+  if (const Epilogue widened = lowering.with_cast(start); declared(widened) == BP_F32)
+    start = widened;
+
   const auto with_addends = [&] {
     return kit::with_addends(
-        lowering, Epilogue::after(node, bias), sums, channel_axis,
-        [](const View& vector) { return vector.is_contiguous_along(0); }, [](const View&) { return true; });
+        lowering, start, sums, channel_axis,
+        [](const View& vector) { return vector.is_contiguous_along(0); },
+        [](const View&) { return true; });
   };
   bool fits_f16 = sums.element == BP_F16;
   Epilogue epilogue = with_addends();
   // A residual that was not narrowed may not fit, and then neither does the sum.
-  if (!epilogue.residual && sums.element != node.output_type().element) {
-    sums.element = node.output_type().element;
+  if (!epilogue.residual && sums.element != declared(start)) {
+    sums.element = declared(start);
     epilogue = with_addends();
-    fits_f16 = !epilogue.residual;
+    fits_f16 = fits_f16 && !epilogue.residual;
   }
-  epilogue = kit::with_activation(lowering, epilogue, [](const kit::Activation&) { return true; });
+  epilogue = lowering.with_cast(
+      kit::with_activation(lowering, epilogue, [](const kit::Activation&) { return true; }));
   return {epilogue, lowering.stored(epilogue.result, fits_f16)};
 }
 
@@ -218,8 +268,9 @@ void add_quantization(Lowering& lowering, NodeView node, Gemm& gemm) {
 
 uint activation_code(const kit::Activation& activation) {
   using enum kit::Activation::Kind;
-  static_assert(relu == activation_relu && gelu_tanh == activation_gelu_tanh && sigmoid == activation_sigmoid &&
-                clamp == activation_clamp && gelu == activation_gelu && tanh == activation_tanh);
+  static_assert(relu == activation_relu && gelu_tanh == activation_gelu_tanh &&
+                sigmoid == activation_sigmoid && clamp == activation_clamp &&
+                gelu == activation_gelu && tanh == activation_tanh);
   return activation ? activation.kind | (activation.is_gate ? activation_gate : 0) : 0;
 }
 

@@ -53,7 +53,8 @@ Rule rule_for(bp_op op) {
 /// The shader spells out each elementwise operator, so one from a later ABI must not reach it.
 bool is_chained(bp_op op) {
   if (kit::is_quantization(op)) return true;
-  return kit::is_elementwise(op) && op <= BP_OP_SHIFT_RIGHT && (op <= BP_OP_CAST || op >= BP_OP_ADD);
+  return kit::is_elementwise(op) && op <= BP_OP_SHIFT_RIGHT &&
+         (op <= BP_OP_CAST || op >= BP_OP_ADD);
 }
 
 std::string why_not_held(const Capabilities& gpu, bp_op op, const TensorType& type) {
@@ -104,9 +105,11 @@ std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView n
   }
   if (kind == BP_CLASS_ATTENTION &&
       std::max(node.input_type(1).shape[3], node.input_type(2).shape[3]) > max_head_length) {
-    return concat("the Vulkan plugin's attention takes heads of up to ", max_head_length, " elements");
+    return concat("the Vulkan plugin's attention takes heads of up to ", max_head_length,
+                  " elements");
   }
-  const bool has_window = kind == BP_CLASS_CONVOLUTION || kind == BP_CLASS_POOLING || op == BP_OP_QUANTIZED_CONV;
+  const bool has_window =
+      kind == BP_CLASS_CONVOLUTION || kind == BP_CLASS_POOLING || op == BP_OP_QUANTIZED_CONV;
   return has_window ? why_not_windowed(node) : "";
 }
 

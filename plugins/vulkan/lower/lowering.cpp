@@ -32,7 +32,8 @@ Lowering::Lowering(GraphView source, Span<kit::Constant* const> constants, Targe
     const bp_op op = node.op();
     std::uint8_t passed = 0;
     if (kit::is_view(op)) passed = host | product;
-    if (op == BP_OP_CONCAT || op == BP_OP_PAD || op == BP_OP_MAX_POOL) passed = host | product | convolution;
+    if (op == BP_OP_CONCAT || op == BP_OP_PAD || op == BP_OP_MAX_POOL)
+      passed = host | product | convolution;
     const bool convolves = bp_op_class_of(op) == BP_CLASS_CONVOLUTION || op == BP_OP_QUANTIZED_CONV;
     for (std::size_t i = 0; i < node.inputs().size(); ++i) {
       std::uint8_t& own = destinations_[node.inputs()[i]];
@@ -49,7 +50,8 @@ bool Lowering::fits_f16(std::uint32_t tensor) const {
     return size == 0 || (size >= 1e-3 && size <= 8);
   }
   const View& values = known(tensor);
-  return is_narrowed(values) || values.element == BP_BOOL || magnitude(values).value_or(INFINITY) <= 256;
+  return is_narrowed(values) || values.element == BP_BOOL ||
+         magnitude(values).value_or(INFINITY) <= 256;
 }
 
 bp_element Lowering::stored(std::uint32_t tensor, bool fits_f16) const {
@@ -61,9 +63,21 @@ bp_element Lowering::stored(std::uint32_t tensor, bool fits_f16) const {
 
 bp_element Lowering::factor_element(NodeView node, std::int64_t k, Views factors) const {
   const bp_element declared = node.input_type(0).element;
-  const auto is_too_large = [&](const View& factor) { return magnitude(factor).value_or(0) > 65504; };
+  const auto is_too_large = [&](const View& factor) {
+    return magnitude(factor).value_or(0) > 65504;
+  };
   if (!narrows() || declared != BP_F32 || k < least_narrowed_k) return declared;
   return std::ranges::any_of(factors, is_too_large) ? declared : bp_element{BP_F16};
+}
+
+kit::Epilogue Lowering::with_cast(kit::Epilogue epilogue) const {
+  const std::optional<NodeView> next = sole_reader(epilogue.result);
+  if (next && next->op() == BP_OP_CAST &&
+      kit::compute_element(next->input_type(0).element) == BP_F32 &&
+      kit::compute_element(next->output_type().element) == BP_F32) {
+    epilogue.pass(*next);
+  }
+  return epilogue;
 }
 
 Order Lowering::order_for(std::uint32_t tensor, const Order& preferred) const {
@@ -73,7 +87,8 @@ Order Lowering::order_for(std::uint32_t tensor, const Order& preferred) const {
 
 View Lowering::result(NodeView node, const Order& preferred, bool fits_f16) {
   const std::uint32_t tensor = node.outputs()[0];
-  const View y = allocate(stored(tensor, fits_f16), node.output_type().shape, order_for(tensor, preferred));
+  const View y =
+      allocate(stored(tensor, fits_f16), node.output_type().shape, order_for(tensor, preferred));
   define(tensor, y);
   return y;
 }

@@ -5,8 +5,8 @@
 
 namespace backplane::vulkan {
 
-/// At the precision f16, a float32 tensor is stored in float16 if a product makes or reads it, or if
-/// it follows from such tensors by arithmetic that keeps their range. Every other precision is
+/// At the precision f16, a float32 tensor is stored in float16 if a product makes or reads it, or
+/// if it follows from such tensors by arithmetic that keeps their range. Every other precision is
 /// computed and stored as float32.
 class Lowering final : public Builder {
  public:
@@ -20,6 +20,10 @@ class Lowering final : public Builder {
   bp_element stored(std::uint32_t tensor, bool fits_f16) const;
   /// The element type in which a product with sums of that length takes its factors.
   bp_element factor_element(NodeView node, std::int64_t k, Views factors) const;
+
+  /// Extends the epilogue by a CAST between floats that follows, for which a kernel need only store
+  /// another type.
+  kit::Epilogue with_cast(kit::Epilogue epilogue) const;
 
   /// How a tensor should lie if its maker would rather have that order.
   Order order_for(std::uint32_t tensor, const Order& preferred) const;

@@ -9,8 +9,10 @@ View matrices_transposed(const View& view, bool transposes) {
 }
 
 /// Only cooperative matrices need their operands narrowed beforehand.
-View narrowed_for_matrices(Lowering& lowering, const View& view, bp_element element, std::int64_t rows) {
-  const bool converts = view.element != element && element == BP_F16 && lowering.gpu().matrices && rows > max_gemv_rows;
+View narrowed_for_matrices(Lowering& lowering, const View& view, bp_element element,
+                           std::int64_t rows) {
+  const bool converts = view.element != element && element == BP_F16 && lowering.gpu().matrices &&
+                        rows > max_gemv_rows;
   return converts ? lowering.arranged(view, element, view.order()) : view;
 }
 
@@ -35,16 +37,19 @@ Epilogue add_result(Lowering& lowering, NodeView node, bp_element factors, Gemm&
   return fusion.epilogue;
 }
 
-void emit_product(Lowering& lowering, const char* label, const Gemm& gemm, const Epilogue& epilogue) {
+void emit_product(Lowering& lowering, const char* label, const Gemm& gemm,
+                  const Epilogue& epilogue) {
   emit_gemm(lowering, label, gemm);
-  lowering.define_fused(epilogue, lowering.reshaped(gemm.y, lowering.graph().type(epilogue.result).shape));
+  lowering.define_fused(epilogue,
+                        lowering.reshaped(gemm.y, lowering.graph().type(epilogue.result).shape));
 }
 
 }  // namespace
 
 void lower_matmul(Lowering& lowering, NodeView node) {
   const bool is_quantized = node.op() == BP_OP_QUANTIZED_MATMUL;
-  View a = matrices_transposed(lowering.operand(node, 0), !is_quantized && node.flag(BP_ATTR_TRANSPOSE_A));
+  View a = matrices_transposed(lowering.operand(node, 0),
+                               !is_quantized && node.flag(BP_ATTR_TRANSPOSE_A));
   View b = matrices_transposed(lowering.operand(node, 1), !node.flag(BP_ATTR_TRANSPOSE_B));
   const std::int64_t k = a.shape.back(), n = b.shape[b.rank() - 2], rows = a.count() / k;
   const bp_element element = lowering.factor_element(node, k, {a, b});
@@ -83,7 +88,8 @@ void lower_block_matmul(Lowering& lowering, NodeView node) {
   }
   const bp_element element = lowering.factor_element(node, k, {a, gemm.scale});
   gemm.may_narrow_blocks = element == BP_F16;
-  gemm.a = Factor::of(lowering.reshaped(narrowed_for_matrices(lowering, a, element, 2 * rows), {rows, k}));
+  gemm.a = Factor::of(
+      lowering.reshaped(narrowed_for_matrices(lowering, a, element, 2 * rows), {rows, k}));
   gemm.b = {w, operand_blocks, true, w.count() / n};
   const Epilogue epilogue = add_result(lowering, node, element, gemm);
   gemm.y = lowering.reshaped(gemm.y, {rows, n});

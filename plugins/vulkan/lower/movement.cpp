@@ -24,11 +24,13 @@ void emit_scatter(Lowering& lowering, const View& indices, const View& updates, 
   const bool takes_lines = !replaces && y.element_size() == 8;
   Shape shape = indices.shape;
   if (takes_lines) shape[axis] = 1;
-  const IndexingParameters p{
-      walk(shape, row_major(shape.size()), {indices.strides, updates.strides, strides_beside(y, axis)}),
-      static_cast<int>(y.shape[axis]), static_cast<int>(y.strides[axis]),
-      static_cast<int>(takes_lines ? indices.shape[axis] : 1),
-      static_cast<int>(indices.strides[axis]), static_cast<int>(updates.strides[axis])};
+  const IndexingParameters p{walk(shape, row_major(shape.size()),
+                                  {indices.strides, updates.strides, strides_beside(y, axis)}),
+                             static_cast<int>(y.shape[axis]),
+                             static_cast<int>(y.strides[axis]),
+                             static_cast<int>(takes_lines ? indices.shape[axis] : 1),
+                             static_cast<int>(indices.strides[axis]),
+                             static_cast<int>(updates.strides[axis])};
   const bp_element type = replaces ? as_bits(y.element) : y.element;
   lowering.emit("scatter", {indices, updates}, y,
                 Dispatch(shader_for("scatter", type),
@@ -48,7 +50,8 @@ void emit_gather(Lowering& lowering, const View& x, const View& indices, std::si
                        p.axes.strides[0][1] == 0 && has_vectors(p.axes, 2, y.offset);
   if (is_wide) widen(p.axes);
   lowering.emit("gather", {x, indices}, y,
-                Dispatch("gather", {as_bits(y.element), indices.element, is_wide}, p).for_each(p.axes.count, 8));
+                Dispatch("gather", {as_bits(y.element), indices.element, is_wide}, p)
+                    .for_each(p.axes.count, 8));
 }
 
 void lower_iota(Lowering& lowering, NodeView node) {
@@ -64,16 +67,20 @@ void lower_iota(Lowering& lowering, NodeView node) {
 void lower_random(Lowering& lowering, NodeView node) {
   const View key = lowering.dense(lowering.operand(node, 0));
   const View y = lowering.allocate(BP_F32, node.output_type().shape);
-  const SourceParameters p{static_cast<int>(y.count()), static_cast<uint>(node.integer(BP_ATTR_STREAM))};
-  lowering.emit("random", {key}, y, Dispatch("source", {node.op()}, p).for_each(divide_up(p.count, 4), 8));
+  const SourceParameters p{static_cast<int>(y.count()),
+                           static_cast<uint>(node.integer(BP_ATTR_STREAM))};
+  lowering.emit("random", {key}, y,
+                Dispatch("source", {node.op()}, p).for_each(divide_up(p.count, 4), 8));
   lowering.define(node.outputs()[0], y);
 }
 
 void lower_reshape(Lowering& lowering, NodeView node) {
   const std::uint32_t tensor = node.outputs()[0];
   const View x = lowering.operand(node, 0);
-  const bp_element element = lowering.is_constant(x) ? x.element : lowering.stored(tensor, lowering.is_narrowed(x));
-  lowering.define(tensor, lowering.reshaped(lowering.arranged(x, element), node.output_type().shape));
+  const bp_element element =
+      lowering.is_constant(x) ? x.element : lowering.stored(tensor, lowering.is_narrowed(x));
+  lowering.define(tensor,
+                  lowering.reshaped(lowering.arranged(x, element), node.output_type().shape));
 }
 
 void lower_bitcast(Lowering& lowering, NodeView node) {
@@ -90,13 +97,15 @@ void lower_concat(Lowering& lowering, NodeView node) {
   const View largest = lowering.largest_operand(node);
   const auto fits = [&](std::uint32_t part) { return lowering.fits_f16(part); };
   const bool is_narrow = lowering.is_narrowed(largest) && std::ranges::all_of(node.inputs(), fits);
-  lowering.concatenate(node, lowering.stored(tensor, is_narrow), lowering.order_for(tensor, largest.order()));
+  lowering.concatenate(node, lowering.stored(tensor, is_narrow),
+                       lowering.order_for(tensor, largest.order()));
 }
 
 void lower_pad(Lowering& lowering, NodeView node) {
   const View x = lowering.operand(node, 0);
   const std::optional<Number> value = lowering.number(node.inputs()[1]);
-  const View y = lowering.result(node, x.order(), lowering.is_narrowed(x) && lowering.fits_f16(node.inputs()[1]));
+  const View y = lowering.result(node, x.order(),
+                                 lowering.is_narrowed(x) && lowering.fits_f16(node.inputs()[1]));
   value ? lowering.fill(*value, y) : lowering.copy(lowering.operand(node, 1).broadcast(y.shape), y);
   lowering.copy(x, y.sliced(node.ints(BP_ATTR_STARTS), x.shape, node.ints(BP_ATTR_STRIDES)));
 }
@@ -129,10 +138,12 @@ void lower_gather_elements(Lowering& lowering, NodeView node) {
 void lower_scatter(Lowering& lowering, NodeView node) {
   const TensorType type = node.output_type();
   const std::int64_t combine = node.integer(BP_ATTR_COMBINE);
-  const bp_element element = combine == BP_COMBINE_REPLACE ? type.element : combined_in(type.element);
+  const bp_element element =
+      combine == BP_COMBINE_REPLACE ? type.element : combined_in(type.element);
   const View indices = lowering.operand(node, 1);
   View updates = lowering.operand(node, 2), y;
-  if (combine == BP_COMBINE_REPLACE && updates.element != element) updates = lowering.arranged(updates, element);
+  if (combine == BP_COMBINE_REPLACE && updates.element != element)
+    updates = lowering.arranged(updates, element);
   if (element == type.element) {
     y = lowering.modifiable(node, element);
   } else {
@@ -142,10 +153,12 @@ void lower_scatter(Lowering& lowering, NodeView node) {
   // One thread's line has to end in good time.
   const std::size_t axis = axis_of(node);
   const std::int64_t length = indices.shape[axis];
-  const std::int64_t stretch = combine != BP_COMBINE_REPLACE && y.element_size() == 8 ? 1 << 14 : length;
+  const std::int64_t stretch =
+      combine != BP_COMBINE_REPLACE && y.element_size() == 8 ? 1 << 14 : length;
   for (std::int64_t first = 0; first < length; first += stretch) {
     const std::int64_t count = std::min(stretch, length - first);
-    emit_scatter(lowering, indices.narrowed(axis, first, count), updates.narrowed(axis, first, count), axis, combine, y);
+    emit_scatter(lowering, indices.narrowed(axis, first, count),
+                 updates.narrowed(axis, first, count), axis, combine, y);
   }
   lowering.define(node.outputs()[0], lowering.arranged(y, type.element));
 }

@@ -14,7 +14,8 @@ int combination_of(bp_op op) {
 }
 
 /// Reduces the axes on which y, which is dense, has extent 1.
-void emit_reduction(Lowering& lowering, int combine, std::int64_t mean_of, const View& x, const View& y) {
+void emit_reduction(Lowering& lowering, int combine, std::int64_t mean_of, const View& x,
+                    const View& y) {
   Shape reduced = x.shape;
   for (std::size_t axis = 0; axis < x.rank(); ++axis) reduced[axis] /= y.shape[axis];
   ReductionParameters p{};
@@ -22,23 +23,31 @@ void emit_reduction(Lowering& lowering, int combine, std::int64_t mean_of, const
   p.reduced = walk(reduced, x.order(), {x.strides});
   const int results = p.kept.count, terms = p.reduced.count;
   // Neighbouring threads should read neighbouring elements.
-  p.teams_adjacent = p.kept.rank > 0 && std::abs(p.kept.strides[0][0]) < std::abs(p.reduced.strides[0][0]);
-  const int largest_team = default_threads / (p.teams_adjacent != 0 ? power_of_two_for(results, 1, 32) : 1);
+  p.teams_adjacent =
+      p.kept.rank > 0 && std::abs(p.kept.strides[0][0]) < std::abs(p.reduced.strides[0][0]);
+  const int largest_team =
+      default_threads / (p.teams_adjacent != 0 ? power_of_two_for(results, 1, 32) : 1);
   p.team = power_of_two_for(terms / 8, 1, largest_team);
 
   // More workgroups share a result where the device would idle, or a thread would take long.
-  const std::int64_t blocks = divide_up(results, default_threads / p.team), turns = divide_up(terms, p.team);
-  const std::int64_t parts = std::max({std::min(std::int64_t{4} * lowering.gpu().cores / blocks, turns / 32),
-                                       divide_up(turns, 4096)});
+  const std::int64_t blocks = divide_up(results, default_threads / p.team),
+                     turns = divide_up(terms, p.team);
+  const std::int64_t parts =
+      std::max({std::min(std::int64_t{4} * lowering.gpu().cores / blocks, turns / 32),
+                divide_up(turns, 4096)});
   p.part_length = static_cast<int>(divide_up(terms, parts));
   p.parts = static_cast<int>(divide_up(terms, p.part_length));
   p.divisor = static_cast<int>(p.parts == 1 ? mean_of : 1);
-  const View target = p.parts == 1 ? y : lowering.allocate(kit::compute_element(x.element), {p.parts, results});
-  lowering.emit("reduce", {x}, target,
-                Dispatch(shader_for("reduction", x.element), {x.element, target.element, combine}, p)
-                    .in_groups(blocks * p.parts, default_threads, static_cast<double>(x.count()) * work_per_element));
+  const View target =
+      p.parts == 1 ? y : lowering.allocate(kit::compute_element(x.element), {p.parts, results});
+  lowering.emit(
+      "reduce", {x}, target,
+      Dispatch(shader_for("reduction", x.element), {x.element, target.element, combine}, p)
+          .in_groups(blocks * p.parts, default_threads,
+                     static_cast<double>(x.count()) * work_per_element));
   if (p.parts > 1) {
-    emit_reduction(lowering, combine, mean_of, target, {Layout::dense(y.element, {1, results}), y.storage, y.offset});
+    emit_reduction(lowering, combine, mean_of, target,
+                   {Layout::dense(y.element, {1, results}), y.storage, y.offset});
   }
 }
 
@@ -64,8 +73,9 @@ View best_positions(Lowering& lowering, const View& x, TopKParameters p) {
     Dispatch pass("top_k", {x.element, static_cast<bool>(positions), merges}, p);
     lowering.emit("top_k", {x, positions}, next,
                   merges ? std::move(pass).for_each(x.count(), 32)
-                         : std::move(pass).in_groups(p.rows * runs, default_threads,
-                                                     static_cast<double>(x.count() * wanted) * work_per_element));
+                         : std::move(pass).in_groups(
+                               p.rows * runs, default_threads,
+                               static_cast<double>(x.count() * wanted) * work_per_element));
     if (is_last) return next;
     positions = next;
     p.candidates = static_cast<int>(next.shape[1]);
@@ -89,7 +99,8 @@ void lower_cumulative_sum(Lowering& lowering, NodeView node) {
   const std::int64_t length = x.shape[axis];
   const ScanParameters p{walk(x.narrowed(axis, 0, 1).shape, x.order(), {x.strides, y.strides}),
                          static_cast<int>(length), static_cast<int>(x.strides[axis]),
-                         static_cast<int>(y.strides[axis]), power_of_two_for(length / 32, 1, default_threads)};
+                         static_cast<int>(y.strides[axis]),
+                         power_of_two_for(length / 32, 1, default_threads)};
   lowering.emit("cumsum", {x}, y,
                 Dispatch(shader_for("scan", x.element), {x.element, y.element}, p)
                     .for_each(std::int64_t{p.lines.count} * p.team, 3 * divide_up(length, p.team)));
@@ -123,9 +134,11 @@ void lower_normalization(Lowering& lowering, NodeView node) {
   x = lowering.arranged(x, x.element, order);
   const View scale = lowering.dense(lowering.operand(node, 1));
   const View bias = lowering.dense(lowering.operand(node, 2));
-  const bool fits = lowering.is_narrowed(x) && !is_softmax &&
-                    std::ranges::all_of(node.inputs(), [&](auto input) { return lowering.fits_f16(input); });
-  const View y = lowering.allocate(lowering.stored(node.outputs()[0], fits), x.shape, order);
+  const bool fits =
+      lowering.is_narrowed(x) && !is_softmax &&
+      std::ranges::all_of(node.inputs(), [&](auto input) { return lowering.fits_f16(input); });
+  const kit::Epilogue epilogue = lowering.with_cast(kit::Epilogue::after(node));
+  const View y = lowering.allocate(lowering.stored(epilogue.result, fits), x.shape, order);
 
   const std::int64_t length = x.shape[axis], rows = x.count() / length;
   const NormalizationParameters p{static_cast<int>(rows), static_cast<int>(length),
@@ -134,10 +147,13 @@ void lower_normalization(Lowering& lowering, NodeView node) {
   const std::int64_t per_thread = rows >= std::int64_t{8} * lowering.gpu().cores ? 24 : 4;
   int team = power_of_two_for(length / per_thread, 1, default_threads);
   if (lowering.gpu().is_software) team = length <= 256 ? 8 : default_threads;
-  lowering.emit(is_softmax ? "softmax" : "norm", {x, scale, bias}, y,
-                Dispatch("normalization", {node.op(), x.element, scale.element, bias.element, y.element, length % 4 == 0, team}, p)
-                    .for_each(rows * team, 4 * divide_up(length, team)));
-  lowering.define(node.outputs()[0], y);
+  lowering.emit(
+      is_softmax ? "softmax" : "norm", {x, scale, bias}, y,
+      Dispatch(
+          "normalization",
+          {node.op(), x.element, scale.element, bias.element, y.element, length % 4 == 0, team}, p)
+          .for_each(rows * team, 4 * divide_up(length, team)));
+  lowering.define_fused(epilogue, y);
 }
 
 }  // namespace backplane::vulkan

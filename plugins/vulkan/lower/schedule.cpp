@@ -17,7 +17,8 @@ std::vector<std::uint32_t> waves_of(const Program& program) {
 std::vector<Submission> schedule(const Capabilities& gpu, Span<const Dispatch> dispatches,
                                  Span<const std::uint32_t> waves) {
   std::vector<std::pair<std::uint32_t, std::uint32_t>> order;
-  for (std::uint32_t step = 0; step < dispatches.size(); ++step) order.emplace_back(waves[step], step);
+  for (std::uint32_t step = 0; step < dispatches.size(); ++step)
+    order.emplace_back(waves[step], step);
   std::ranges::sort(order);
 
   std::vector<Submission> submissions(1);
@@ -29,7 +30,8 @@ std::vector<Submission> schedule(const Capabilities& gpu, Span<const Dispatch> d
     const std::int64_t size = std::min(divide_up(dispatch.groups, cuts), gpu.max_groups);
     for (std::int64_t first = 0; first < dispatch.groups; first += size) {
       const std::int64_t groups = std::min(size, dispatch.groups - first);
-      const double own = dispatch.work * static_cast<double>(groups) / static_cast<double>(dispatch.groups);
+      const double own =
+          dispatch.work * static_cast<double>(groups) / static_cast<double>(dispatch.groups);
       if (work > 0 && work + own > gpu.max_work) {
         submissions.emplace_back();
         work = 0;

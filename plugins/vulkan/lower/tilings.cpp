@@ -1,7 +1,5 @@
 #include "lower/tilings.hpp"
 
-#include <cstdio>  // TUNING
-
 #include "kernels/dispatch.hpp"
 
 namespace backplane::vulkan {
@@ -9,15 +7,14 @@ namespace {
 
 struct Candidate {
   Tiling tiling;
-  double speed;  ///< On a product that fills the device, beside the best.
+  double speed;  ///< On a product that fills an H200, beside the best.
+  int resident;  ///< How many workgroups its registers leave room for on a core.
 };
 
 constexpr Candidate candidates[] = {
-    {{2, 2, 4, 4, 2, 2}, 1.0},
-    {{2, 2, 4, 2, 2, 2}, 0.8},
-    {{2, 2, 2, 2, 4, 2}, 0.6},
-    {{4, 1, 2, 2, 2, 2}, 0.5},
-    {{2, 2, 2, 2, 2, 1}, 0.4},
+    {{2, 2, 4, 4, 4, 1}, 1.0, 2},  {{2, 2, 4, 4, 2, 2}, 0.98, 2}, {{2, 2, 3, 4, 4, 1}, 0.87, 2},
+    {{2, 2, 4, 2, 4, 1}, 0.75, 2}, {{2, 2, 2, 2, 4, 2}, 0.66, 3}, {{2, 2, 4, 2, 2, 2}, 0.64, 2},
+    {{4, 1, 2, 2, 2, 2}, 0.45, 4}, {{2, 2, 2, 2, 2, 1}, 0.45, 4},
 };
 
 }  // namespace
@@ -32,21 +29,17 @@ int Tiling::shared_runs(const MatrixShape& matrix, bool a_along_k, bool b_along_
 }
 
 std::optional<Tiling> choose_tiling(const Capabilities& gpu, const GemmShape& gemm) {
-  if (const char* forced = std::getenv("BP_TILING")) {  // TUNING
-    Tiling t{};                                         // TUNING
-    std::sscanf(forced, "%1d%1d%1d%1d%1d%1d", &t.grid_m, &t.grid_n, &t.block_m, &t.block_n, &t.block_k, &t.stages);  // TUNING
-    return t;  // TUNING
-  }            // TUNING
   std::optional<Tiling> best;
   double least_time = 0;
-  for (const auto& [tiling, speed] : candidates) {
+  for (const auto& [tiling, speed, resident] : candidates) {
     const int runs = tiling.shared_runs(gpu.matrices, gemm.a_along_k, gemm.b_along_k);
     if (runs * vector_bytes > gpu.shared_bytes || tiling.threads(gpu) > default_threads) continue;
     const MatrixShape tile = tiling.tile(gpu.matrices);
     const std::int64_t tiles = divide_up(gemm.m, tile.m) * divide_up(gemm.n, tile.n) * gemm.batch;
-    // A core that has only one tile cannot hide its waits.
-    const std::int64_t rounds = std::max<std::int64_t>(divide_up(tiles, gpu.cores), 2);
-    const double time = static_cast<double>(rounds * tile.m * tile.n * round_up(gemm.k, tile.k)) / speed;
+    // A core that has fewer tiles than it has room for gains only a part of the time.
+    const std::int64_t each = divide_up(tiles, gpu.cores), rounds = each + round_up(each, resident);
+    const double time =
+        static_cast<double>(rounds * tile.m * tile.n * round_up(gemm.k, tile.k)) / speed;
     if (best && time >= least_time) continue;
     best = tiling;
     least_time = time;

@@ -1,14 +1,13 @@
 #include "runtime/constant.hpp"
 
-#include <cmath>
-
 #include "runtime/device.hpp"
 #include "runtime/recording.hpp"
 
 namespace backplane::vulkan {
 
 Constant::Constant(const TensorType& type, const void* data)
-    : on_host_(static_cast<const std::byte*>(data), static_cast<const std::byte*>(data) + type.bytes()) {
+    : on_host_(static_cast<const std::byte*>(data),
+               static_cast<const std::byte*>(data) + type.bytes()) {
   if (type.element != BP_F32) return;
   // Without their sign, floats sort as their bits do, with NaN last.
   std::int32_t largest = 0;
@@ -29,7 +28,8 @@ std::shared_ptr<Constant::Form> Packer::allocate(Memory::Use use, std::uint64_t 
 
 std::shared_ptr<Constant::Form> Packer::upload(const Constant& constant, Memory::Use use) {
   std::shared_ptr<Constant::Form> form = allocate(use, constant.on_host_.size());
-  device_.timeline.wait(device_.transfer.upload(form->block->start(), constant.on_host_.data(), constant.on_host_.size(), 0));
+  device_.timeline.wait(device_.transfer.upload(form->block->start(), constant.on_host_.data(),
+                                                constant.on_host_.size(), 0));
   return form;
 }
 
@@ -43,13 +43,14 @@ std::shared_ptr<Place> Packer::plain(kit::Constant& constant) {
   return own.plain_;
 }
 
-std::shared_ptr<Place> Packer::packed(kit::Constant& source, const std::string& form, std::uint64_t bytes,
-                                      const Dispatch& conversion) {
+std::shared_ptr<Place> Packer::packed(kit::Constant& source, const std::string& form,
+                                      std::uint64_t bytes, const Dispatch& conversion) {
   auto& own = static_cast<Constant&>(source);
   const std::lock_guard lock(mutex_);
   return own.packed_.get(form, true, [&] {
     std::shared_ptr<Constant::Form> to = allocate(Memory::Use::constants, bytes);
-    const std::shared_ptr<Constant::Form> from = own.plain_ ? own.plain_ : upload(own, Memory::Use::scratch);
+    const std::shared_ptr<Constant::Form> from =
+        own.plain_ ? own.plain_ : upload(own, Memory::Use::scratch);
     Recording recording(device_.context, device_.memory, device_.pipelines, {&conversion, 1}, {0});
     Recording::Addresses addresses{from->address};
     addresses.back() = to->address;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <backplane/kit/plan/weight_cache.hpp>
+#include <cmath>
 
 #include "lower/lower.hpp"
 #include "runtime/memory.hpp"
@@ -22,7 +23,7 @@ class Constant final : public kit::Constant {
     std::unique_ptr<Block> block;
   };
 
-  float magnitude_ = 0;
+  float magnitude_ = INFINITY;
   // The rest is under the packer's lock.
   std::vector<std::byte> on_host_;
   std::shared_ptr<Form> plain_;
@@ -32,7 +33,8 @@ class Constant final : public kit::Constant {
 /// Brings constants to the GPU, once for all plans and queues. Any thread may use it.
 class Packer final : public Target {
  public:
-  Packer(Device& device, const Capabilities& capabilities) : Target(capabilities), device_(device) {}
+  Packer(Device& device, const Capabilities& capabilities)
+      : Target(capabilities), device_(device) {}
 
   /// The constant as it was given.
   std::shared_ptr<Place> plain(kit::Constant& constant) override;

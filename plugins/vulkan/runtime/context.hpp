@@ -13,7 +13,8 @@ class Owned {
   using Destroy = void(VKAPI_PTR*)(VkDevice, Handle, const VkAllocationCallbacks*);
 
   Owned() = default;
-  Owned(VkDevice device, Handle handle, Destroy destroy) : device_(device), handle_(handle), destroy_(destroy) {}
+  Owned(VkDevice device, Handle handle, Destroy destroy)
+      : device_(device), handle_(handle), destroy_(destroy) {}
   Owned(Owned&& other) noexcept { *this = std::move(other); }
   Owned& operator=(Owned&& other) noexcept {
     std::swap(device_, other.device_);
@@ -40,8 +41,10 @@ class Context : public DeviceFunctions, kit::Object {
   ~Context() override { vkDestroyDevice(device, nullptr); }
 
   template <class Handle, class Info>
-  Owned<Handle> make(VkResult(VKAPI_PTR* create)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
-                     typename Owned<Handle>::Destroy destroy, const Info& info, const char* doing) const {
+  Owned<Handle> make(VkResult(VKAPI_PTR* create)(VkDevice, const Info*,
+                                                 const VkAllocationCallbacks*, Handle*),
+                     typename Owned<Handle>::Destroy destroy, const Info& info,
+                     const char* doing) const {
     Handle handle = VK_NULL_HANDLE;
     check(create(device, &info, nullptr, &handle), doing);
     return {device, handle, destroy};

@@ -13,7 +13,8 @@ struct Buffer final : kit::Buffer {
 
 }  // namespace
 
-Device::Device(const Instance& instance, VkPhysicalDevice physical, const bp_host_services& host, const bp_device_config& config)
+Device::Device(const Instance& instance, VkPhysicalDevice physical, const bp_host_services& host,
+               const bp_device_config& config)
     : context(instance, physical),
       memory(context, config.memory_limit),
       pipelines(context, host, config.cache_directory),
@@ -24,8 +25,10 @@ Device::Device(const Instance& instance, VkPhysicalDevice physical, const bp_hos
   const auto [m, n, k] = gpu.matrices;
   const std::string summary =
       concat(context.survey.properties.deviceName, " runs with subgroups of ", gpu.subgroup, ", ",
-             gpu.matrices ? concat("cooperative matrices of ", m, 'x', n, 'x', k) : "no cooperative matrices",
-             gpu.has_dot_product ? ", " : ", no ", "integer dot products and ", gpu.has_float64 ? "" : "no ", "float64");
+             gpu.matrices ? concat("cooperative matrices of ", m, 'x', n, 'x', k)
+                          : "no cooperative matrices",
+             gpu.has_dot_product ? ", " : ", no ", "integer dot products and ",
+             gpu.has_float64 ? "" : "no ", "float64");
   host.log(host.context, BP_LOG_INFO, summary.c_str());
 }
 

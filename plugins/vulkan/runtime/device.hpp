@@ -8,7 +8,8 @@ namespace backplane::vulkan {
 
 class Device final : public kit::Device {
  public:
-  Device(const Instance& instance, VkPhysicalDevice physical, const bp_host_services& host, const bp_device_config& config);
+  Device(const Instance& instance, VkPhysicalDevice physical, const bp_host_services& host,
+         const bp_device_config& config);
 
   std::unique_ptr<kit::Queue> open_queue() override;
   std::unique_ptr<kit::Buffer> allocate(std::uint64_t bytes) override;

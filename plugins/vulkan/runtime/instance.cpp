@@ -5,12 +5,14 @@
 namespace backplane::vulkan {
 
 bool offers(const std::vector<VkExtensionProperties>& extensions, std::string_view name) {
-  return std::ranges::any_of(extensions, [&](const auto& each) { return name == each.extensionName; });
+  return std::ranges::any_of(extensions,
+                             [&](const auto& each) { return name == each.extensionName; });
 }
 
 Instance::Instance() {
   vkGetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(loader_entry());
-  if (vkGetInstanceProcAddr == nullptr) fail(BP_NO_DEVICE, "the Vulkan loader has no vkGetInstanceProcAddr");
+  if (vkGetInstanceProcAddr == nullptr)
+    fail(BP_NO_DEVICE, "the Vulkan loader has no vkGetInstanceProcAddr");
 
   auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pEngineName = "Backplane";
@@ -19,13 +21,17 @@ Instance::Instance() {
   info.pApplicationInfo = &application;
   // Without this, the loader hides drivers that are layered on another API, such as MoltenVK.
   const char* const portability = "VK_KHR_portability_enumeration";
-  const auto list = find<PFN_vkEnumerateInstanceExtensionProperties>("vkEnumerateInstanceExtensionProperties");
-  if (offers(list_of<VkExtensionProperties>([&](auto count, auto items) { list(nullptr, count, items); }), portability)) {
+  const auto list =
+      find<PFN_vkEnumerateInstanceExtensionProperties>("vkEnumerateInstanceExtensionProperties");
+  if (offers(list_of<VkExtensionProperties>(
+                 [&](auto count, auto items) { list(nullptr, count, items); }),
+             portability)) {
     info.flags = 1;
     info.enabledExtensionCount = 1;
     info.ppEnabledExtensionNames = &portability;
   }
-  check(find<PFN_vkCreateInstance>("vkCreateInstance")(&info, nullptr, &handle_), "starting Vulkan");
+  check(find<PFN_vkCreateInstance>("vkCreateInstance")(&info, nullptr, &handle_),
+        "starting Vulkan");
 #define BP_VULKAN_FIND(name) vk##name = find<PFN_vk##name>("vk" #name);
   BP_VULKAN_INSTANCE_FUNCTIONS(BP_VULKAN_FIND)
 #undef BP_VULKAN_FIND
@@ -56,7 +62,8 @@ kit::DeviceDescription Instance::describe(VkPhysicalDevice device) const {
   VkPhysicalDeviceMemoryProperties memory;
   vkGetPhysicalDeviceMemoryProperties(device, &memory);
   kit::DeviceDescription description{properties.deviceName};
-  for (const VkMemoryHeap& heap : Span<const VkMemoryHeap>(memory.memoryHeaps, memory.memoryHeapCount)) {
+  for (const VkMemoryHeap& heap :
+       Span<const VkMemoryHeap>(memory.memoryHeaps, memory.memoryHeapCount)) {
     if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) continue;
     description.memory = std::max<std::uint64_t>(description.memory, heap.size);
   }

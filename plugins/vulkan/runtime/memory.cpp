@@ -7,10 +7,13 @@ namespace {
 constexpr std::uint64_t block_alignment = 256;
 
 constexpr VkMemoryPropertyFlags local = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-constexpr VkMemoryPropertyFlags mappable = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+constexpr VkMemoryPropertyFlags mappable =
+    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 constexpr VkMemoryPropertyFlags cached = mappable | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
 
-std::uint64_t padded(std::uint64_t bytes) { return (bytes + block_alignment - 1) / block_alignment * block_alignment; }
+std::uint64_t padded(std::uint64_t bytes) {
+  return (bytes + block_alignment - 1) / block_alignment * block_alignment;
+}
 
 /// Unified memory that the host does not cache is far slower to read than a copy is.
 std::vector<VkMemoryPropertyFlags> device_kinds(const Capabilities& gpu) {
@@ -24,7 +27,8 @@ Pool::Block::Block(Pool& pool, std::uint64_t bytes, kit::Ledger::Charge charge)
     : pool_(pool), bytes_(bytes), charge_(std::move(charge)) {
   const std::uint64_t most = pool.vk_.survey.gpu.max_buffer_bytes;
   if (bytes > most || padded(bytes) > most) {
-    fail(BP_OUT_OF_MEMORY, "cannot take ", bytes, " bytes: this GPU allows ", most, " in one buffer");
+    fail(BP_OUT_OF_MEMORY, "cannot take ", bytes, " bytes: this GPU allows ", most,
+         " in one buffer");
   }
   gap_ = std::map<std::uint64_t, std::uint64_t>{{0, 0}}.extract(0);
   pool.place(*this);
@@ -35,8 +39,9 @@ Pool::Slab Pool::make_slab(std::uint64_t bytes) const {
   slab.bytes = slab.gaps[0] = bytes;
   auto info = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
   info.size = bytes;
-  info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
-               VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+               VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+               VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   const std::string doing = concat("taking ", bytes, " bytes");
   slab.buffer = vk_.make(vk_.vkCreateBuffer, vk_.vkDestroyBuffer, info, doing.c_str());
   slab.start.buffer = slab.buffer.get();
@@ -51,14 +56,21 @@ Pool::Slab Pool::make_slab(std::uint64_t bytes) const {
           all.memoryHeaps[type.heapIndex].size < needs.size) {
         continue;
       }
-      const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr, VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
-      slab.memory = vk_.make(vk_.vkAllocateMemory, vk_.vkFreeMemory,
-                             VkMemoryAllocateInfo{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, index}, doing.c_str());
-      check(vk_.vkBindBufferMemory(vk_.device, slab.start.buffer, slab.memory.get(), 0), doing.c_str());
-      const VkBufferDeviceAddressInfo of{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr, slab.start.buffer};
+      const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
+                                            VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
+      slab.memory = vk_.make(
+          vk_.vkAllocateMemory, vk_.vkFreeMemory,
+          VkMemoryAllocateInfo{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, index},
+          doing.c_str());
+      check(vk_.vkBindBufferMemory(vk_.device, slab.start.buffer, slab.memory.get(), 0),
+            doing.c_str());
+      const VkBufferDeviceAddressInfo of{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
+                                         slab.start.buffer};
       slab.start.address = vk_.vkGetBufferDeviceAddress(vk_.device, &of);
       void* mapped = nullptr;
-      if ((kind & mappable) != 0) check(vk_.vkMapMemory(vk_.device, slab.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), doing.c_str());
+      if ((kind & mappable) != 0)
+        check(vk_.vkMapMemory(vk_.device, slab.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped),
+              doing.c_str());
       slab.start.mapped = static_cast<std::byte*>(mapped);
       return slab;
     }
@@ -69,7 +81,8 @@ Pool::Slab Pool::make_slab(std::uint64_t bytes) const {
 void Pool::place(Block& block) {
   const std::uint64_t bytes = padded(block.bytes_);
   const auto take_from = [&](Slab& slab) {
-    const auto gap = std::ranges::find_if(slab.gaps, [&](const auto& each) { return each.second >= bytes; });
+    const auto gap =
+        std::ranges::find_if(slab.gaps, [&](const auto& each) { return each.second >= bytes; });
     if (gap == slab.gaps.end()) return false;
     gap->second -= bytes;
     block.slab_ = &slab;
@@ -105,7 +118,8 @@ void Pool::give_back(Block& block) noexcept {
     }
   }
   // The slab that was freed last stays, since the next request is often the same again.
-  if (slab.is_unused()) slabs_.remove_if([&](const Slab& each) { return &each != &slab && each.is_unused(); });
+  if (slab.is_unused())
+    slabs_.remove_if([&](const Slab& each) { return &each != &slab && each.is_unused(); });
 }
 
 void Pool::trim() {
@@ -114,6 +128,8 @@ void Pool::trim() {
 }
 
 Memory::Memory(const Context& context, std::uint64_t limit)
-    : ledger(limit), device(context, device_kinds(context.survey.gpu), 64 << 20), staging(context, {cached, mappable}, 32 << 20) {}
+    : ledger(limit),
+      device(context, device_kinds(context.survey.gpu), 64 << 20),
+      staging(context, {cached, mappable}, 32 << 20) {}
 
 }  // namespace backplane::vulkan

@@ -48,7 +48,8 @@ class Pool {
     std::map<std::uint64_t, std::uint64_t>::node_type gap_;
   };
 
-  /// Takes the first kind of memory that the device has. It is mapped if that asks for HOST_VISIBLE.
+  /// Takes the first kind of memory that the device has. It is mapped if that asks for
+  /// HOST_VISIBLE.
   Pool(const Context& context, std::vector<VkMemoryPropertyFlags> kinds, std::uint64_t slab_bytes)
       : vk_(context), kinds_(std::move(kinds)), slab_bytes_(slab_bytes) {}
 
@@ -88,7 +89,9 @@ class Memory {
 
   Memory(const Context& context, std::uint64_t limit);
 
-  std::unique_ptr<Block> allocate(Use use, std::uint64_t bytes) { return device.allocate(bytes, ledger.charge(use, bytes)); }
+  std::unique_ptr<Block> allocate(Use use, std::uint64_t bytes) {
+    return device.allocate(bytes, ledger.charge(use, bytes));
+  }
 
   kit::Ledger ledger;
   Pool device;   ///< Mapped if the memory is unified.

@@ -10,8 +10,10 @@ std::unique_ptr<kit::Plan> Queue::prepare(GraphView graph, Span<kit::Constant* c
 
 bp_ticket Queue::copy(const bp_copy& copy) {
   Transfer& transfer = device.transfer;
-  if (copy.source.buffer == nullptr) return note(transfer.upload(location_of(copy.target), copy.host_source, copy.bytes, last_));
-  if (copy.target.buffer == nullptr) return note(transfer.download(copy.host_target, location_of(copy.source), copy.bytes, last_));
+  if (copy.source.buffer == nullptr)
+    return note(transfer.upload(location_of(copy.target), copy.host_source, copy.bytes, last_));
+  if (copy.target.buffer == nullptr)
+    return note(transfer.download(copy.host_target, location_of(copy.source), copy.bytes, last_));
   return note(transfer.copy(location_of(copy.target), location_of(copy.source), copy.bytes));
 }
 

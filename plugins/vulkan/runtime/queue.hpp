@@ -9,9 +9,12 @@ class Queue final : public kit::Queue {
  public:
   explicit Queue(Device& owner) : device(owner) {}
 
-  std::unique_ptr<kit::Plan> prepare(GraphView graph, Span<kit::Constant* const> constants) override;
+  std::unique_ptr<kit::Plan> prepare(GraphView graph,
+                                     Span<kit::Constant* const> constants) override;
   bp_ticket copy(const bp_copy& copy) override;
-  bool wait(bp_ticket ticket, std::uint64_t timeout_ns) override { return device.timeline.wait(ticket, timeout_ns); }
+  bool wait(bp_ticket ticket, std::uint64_t timeout_ns) override {
+    return device.timeline.wait(ticket, timeout_ns);
+  }
   void wait_for(kit::Queue& /*other*/, bp_ticket ticket) override { note(ticket); }
   void trim() override;
 

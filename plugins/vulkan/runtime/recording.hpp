@@ -15,8 +15,9 @@ class Recording : kit::Object {
   using Addresses = std::array<std::uint64_t, max_operands>;
 
   /// With `timestamps`, query 0 is written at the start, and query i + 1 when step i is over.
-  Recording(const Context& context, Memory& memory, Pipelines& pipelines, Span<const Dispatch> dispatches,
-            Span<const std::uint32_t> waves, VkQueryPool timestamps = VK_NULL_HANDLE);
+  Recording(const Context& context, Memory& memory, Pipelines& pipelines,
+            Span<const Dispatch> dispatches, Span<const std::uint32_t> waves,
+            VkQueryPool timestamps = VK_NULL_HANDLE);
 
   /// Holds for the runs that start after it.
   void bind(std::size_t step, const Addresses& addresses);

@@ -1,5 +1,5 @@
-// What the plugin asks of the system. It has a file to itself, since Windows' header defines macros
-// with the names of Vulkan's functions and of ours.
+// What the plugin asks of the system. It has a file to itself, to keep the many macros of
+// Windows' header from the others.
 #pragma once
 
 #include <cstdint>

@@ -1,26 +1,32 @@
 #include "runtime/timeline.hpp"
 
+#include <chrono>
+
 namespace backplane::vulkan {
 namespace {
 
 /// Commands that nobody waits for must not pile up.
 constexpr bp_ticket max_unsent = 64;
+constexpr std::uint64_t max_awake_ns = 3'000'000;
 
 }  // namespace
 
 Timeline::Timeline(const Context& context)
     : vk_(context), pool_(vk_.make_command_pool(VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT)) {
   vk_.vkGetDeviceQueue(vk_.device, vk_.survey.queue_family, 0, &queue_);
-  const VkSemaphoreTypeCreateInfo type{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr, VK_SEMAPHORE_TYPE_TIMELINE, 0};
+  const VkSemaphoreTypeCreateInfo type{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
+                                       VK_SEMAPHORE_TYPE_TIMELINE, 0};
   semaphore_ = vk_.make(vk_.vkCreateSemaphore, vk_.vkDestroySemaphore,
-                        VkSemaphoreCreateInfo{VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0}, "making a semaphore");
+                        VkSemaphoreCreateInfo{VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0},
+                        "making a semaphore");
 }
 
 Timeline::Batch& Timeline::open_batch() {
   if (is_open_) return batches_.back();
   if (spare_.empty()) {
     bp_ticket reached = 0;
-    check(vk_.vkGetSemaphoreCounterValue(vk_.device, semaphore_.get(), &reached), "asking about its work");
+    check(vk_.vkGetSemaphoreCounterValue(vk_.device, semaphore_.get(), &reached),
+          "asking about its work");
     retire(reached);
   }
   if (spare_.empty()) spare_.push_back(vk_.allocate_commands(pool_.get()));
@@ -45,7 +51,8 @@ void Timeline::send(VkCommandBuffer recorded, bool signals) {
     buffers[info.commandBufferCount++] = batch.commands;
   }
   if (recorded != VK_NULL_HANDLE) buffers[info.commandBufferCount++] = recorded;
-  const VkTimelineSemaphoreSubmitInfo value{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &issued_};
+  const VkTimelineSemaphoreSubmitInfo value{
+      VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &issued_};
   if (signals) {
     info.pNext = &value;
     info.signalSemaphoreCount = 1;
@@ -56,7 +63,8 @@ void Timeline::send(VkCommandBuffer recorded, bool signals) {
     // Copies that have their tickets may be lost, and a run may be half done: nothing can go on.
     vk_.vkQueueWaitIdle(queue_);
     is_lost_ = true;
-    fail(BP_DEVICE_LOST, "the GPU was lost, or refused work: the Vulkan driver gave error ", static_cast<int>(result));
+    fail(BP_DEVICE_LOST, "the GPU was lost, or refused work: the Vulkan driver gave error ",
+         static_cast<int>(result));
   }
   if (signals) sent_ = issued_;
 }
@@ -99,7 +107,19 @@ bool Timeline::wait(bp_ticket ticket, std::uint64_t timeout_ns) {
   if (ticket <= passed_) return true;
   if (ticket > sent_) send(VK_NULL_HANDLE, true);
   lock.unlock();
-  const VkSemaphoreWaitInfo info{VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &semaphore_.get(), &ticket};
+  // Waking a thread takes as long as several kernels do, so a short wait is spent awake.
+  using Clock = std::chrono::steady_clock;
+  const std::uint64_t awake_ns =
+      vk_.survey.gpu.is_software ? 0 : std::min(timeout_ns, max_awake_ns);
+  const Clock::time_point drowsy = Clock::now() + std::chrono::nanoseconds(awake_ns);
+  bp_ticket reached = 0;
+  while (reached < ticket && Clock::now() < drowsy) {
+    check(vk_.vkGetSemaphoreCounterValue(vk_.device, semaphore_.get(), &reached),
+          "waiting for its work");
+  }
+  if (timeout_ns != BP_FOREVER) timeout_ns -= awake_ns;
+  const VkSemaphoreWaitInfo info{
+      VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &semaphore_.get(), &ticket};
   const VkResult result = vk_.vkWaitSemaphores(vk_.device, &info, timeout_ns);
   if (result == VK_TIMEOUT) return false;
   check(result, "waiting for its work");

@@ -17,8 +17,7 @@ endif()
 # Each stands in for the loader: one makes up a machine, and one adds faults to this machine's.
 foreach(name fake_loader faulty_loader)
   add_library(${name} SHARED ${name}.cpp)
-  target_include_directories(${name} SYSTEM PRIVATE ${BACKPLANE_VULKAN_HEADERS})
-  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE backplane_vulkan_headers ${CMAKE_DL_LIBS})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 CXX_VISIBILITY_PRESET default
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${name})
 endforeach()

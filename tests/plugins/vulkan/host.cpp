@@ -1,4 +1,5 @@
-// A host that meets a fault of faulty_loader.cpp, or ends with work in flight, and says what it saw.
+// A host that meets a fault of faulty_loader.cpp, or ends with work in flight, and says what it
+// saw.
 //
 //   vulkan_host once | exit | shutdown | replay | FUNCTION
 #include <backplane/backplane.hpp>
@@ -71,5 +72,6 @@ void act(const std::string& mode) {
 
 int main(int count, char** words) {
   const auto complain = [](const char* text) { std::fprintf(stderr, "%s\n", text); };
-  return backplane::capture_status([&] { backplane::act(count > 1 ? words[1] : "once"); }, complain);
+  return backplane::capture_status([&] { backplane::act(count > 1 ? words[1] : "once"); },
+                                   complain);
 }

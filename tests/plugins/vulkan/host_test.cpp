@@ -21,7 +21,8 @@ class VulkanHost : public ::testing::Test {
   ProcessResult host(const std::string& mode, const std::string& setting = "UNUSED=") const {
     const char* const path = std::getenv("LD_LIBRARY_PATH");
     return run_process({build_path("tests/vulkan_host"), mode},
-                       {concat("LD_LIBRARY_PATH=", build_path("tests/faulty_loader"), path != nullptr ? concat(':', path) : ""),
+                       {concat("LD_LIBRARY_PATH=", build_path("tests/faulty_loader"),
+                               path != nullptr ? concat(':', path) : ""),
                         "REAL_VULKAN=" + loader_, setting});
   }
 
@@ -33,13 +34,16 @@ TEST_F(VulkanHost, ALostDeviceSaysSoUntilItIsOpenedAgain) {
   for (const char* function : {"vkQueueSubmit", "vkWaitSemaphores"}) {
     const ProcessResult result = host(function);
     EXPECT_EQ(result.status, 0) << result.err;
-    EXPECT_THAT(result.out, StartsWith("with the fault: BP_DEVICE_LOST\nafter it: BP_DEVICE_LOST\nreopened: BP_OK\n"));
+    EXPECT_THAT(
+        result.out,
+        StartsWith("with the fault: BP_DEVICE_LOST\nafter it: BP_DEVICE_LOST\nreopened: BP_OK\n"));
     EXPECT_THAT(result.out, EndsWith("open devices 0\n"));
   }
 }
 
 TEST_F(VulkanHost, ADeviceThatWasFullGoesOnWorking) {
-  EXPECT_THAT(host("vkAllocateMemory").out, StartsWith("with the fault: BP_OUT_OF_MEMORY\nafter it: BP_OK\n"));
+  EXPECT_THAT(host("vkAllocateMemory").out,
+              StartsWith("with the fault: BP_OUT_OF_MEMORY\nafter it: BP_OK\n"));
 }
 
 TEST_F(VulkanHost, ExitAndShutdownAreCleanWithWorkInFlight) {
@@ -57,7 +61,8 @@ TEST_F(VulkanHost, APlanIsRecordedOnceWhateverItIsBoundTo) {
 }
 
 TEST_F(VulkanHost, AMisspelledSettingIsNamed) {
-  EXPECT_THAT(host("once", "BACKPLANE_VULKAN_DISABLE=float64,matrixes").err, HasSubstr("names 'matrixes'; give any of matrices,"));
+  EXPECT_THAT(host("once", "BACKPLANE_VULKAN_DISABLE=float64,matrixes").err,
+              HasSubstr("names 'matrixes'; give any of matrices,"));
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ class VulkanKernels : public ::testing::Test {
     scale = std::string_view(gpu.info().name).starts_with("llvmpipe") ? 1 : 6;
   }
 
-  void check(const Recipe& recipe, Span<const bp_precision> precisions = {BP_PRECISION_F32, BP_PRECISION_F16}) const {
+  void check(const Recipe& recipe,
+             Span<const bp_precision> precisions = {BP_PRECISION_F32, BP_PRECISION_F16}) const {
     Net exact;
     recipe(exact);
     const std::vector<Floats> expected = exact.run(runtime_.open("cpu"), 1).runs[0];
@@ -33,7 +34,8 @@ class VulkanKernels : public ::testing::Test {
           worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
         }
         const double typical = std::sqrt(squares / static_cast<double>(expected[output].size()));
-        EXPECT_LE(worst, typical * (precision == BP_PRECISION_F16 ? 2e-2 : 1e-4)) << "output " << output << " at precision " << precision;
+        EXPECT_LE(worst, typical * (precision == BP_PRECISION_F16 ? 2e-2 : 1e-4))
+            << "output " << output << " at precision " << precision;
       }
     }
   }
@@ -67,8 +69,10 @@ TEST_F(VulkanKernels, ResidualBlocksAndDepthwiseLayers) {
   check([&](Net& net) {
     residual_block(net, scale * scale, 21);
     const Value x = relu(net.convolve(net.data({scale, 3, 30, 30}), 24, 7, 2, 3));
-    const Value mixed = conv(x, net.weight({24, 1, 5, 5}, 0.2F), {{BP_ATTR_PADS, {2}}, {BP_ATTR_GROUPS, 24}}) + x;
-    net.output(net.convolve(concatenate({mixed * sigmoid(mixed), relu(net.convolve(x, 16, 1))}, 1), 8, 3));
+    const Value mixed =
+        conv(x, net.weight({24, 1, 5, 5}, 0.2F), {{BP_ATTR_PADS, {2}}, {BP_ATTR_GROUPS, 24}}) + x;
+    net.output(
+        net.convolve(concatenate({mixed * sigmoid(mixed), relu(net.convolve(x, 16, 1))}, 1), 8, 3));
   });
 }
 
@@ -78,27 +82,33 @@ TEST_F(VulkanKernels, AnEncoderLayer) {
 
 TEST_F(VulkanKernels, ADecoderLayerOnOneTokenAndOnAPrompt) {
   check([](Net& net) { DecoderLayer{.rows = 1, .capacity = 2048}.add_to(net); });
-  check([](Net& net) { DecoderLayer{.rows = 3, .bits = 4, .has_zeros = true}.add_to(net); }, {BP_PRECISION_F16});
-  check([](Net& net) { DecoderLayer{.rows = 2, .tokens = 40, .bits = 4}.add_to(net); }, {BP_PRECISION_F16});
+  check([](Net& net) { DecoderLayer{.rows = 3, .bits = 4, .has_zeros = true}.add_to(net); },
+        {BP_PRECISION_F16});
+  check([](Net& net) { DecoderLayer{.rows = 2, .tokens = 40, .bits = 4}.add_to(net); },
+        {BP_PRECISION_F16});
 }
 
 TEST_F(VulkanKernels, TheBestOfAVocabularyAreFoundInOrder) {
-  check([](Net& net) {
-    const Value scores = net.data({2, 50000});
-    for (const int count : {1, 5, 40}) {
-      const Value best = node(BP_OP_TOP_K, {scores}, {{BP_ATTR_COUNT, count}});
-      net.output(best);
-      net.output(cast(best.sibling(1), BP_F32));
-    }
-  }, {BP_PRECISION_F32});
+  check(
+      [](Net& net) {
+        const Value scores = net.data({2, 50000});
+        for (const int count : {1, 5, 40}) {
+          const Value best = node(BP_OP_TOP_K, {scores}, {{BP_ATTR_COUNT, count}});
+          net.output(best);
+          net.output(cast(best.sibling(1), BP_F32));
+        }
+      },
+      {BP_PRECISION_F32});
 }
 
 TEST_F(VulkanKernels, AChainWithLongFunctionsInItIsCutThere) {
-  check([](Net& net) {
-    const Value x = net.data({64, 36}), y = net.data({36});
-    const Value wave = node(BP_OP_SIN, {x * y + 1.0});
-    net.output(log(wave * wave + 2.0) * wave - node(BP_OP_POW, {x, scalar_like(x, 2)}));
-  }, {BP_PRECISION_F32});
+  check(
+      [](Net& net) {
+        const Value x = net.data({64, 36}), y = net.data({36});
+        const Value wave = node(BP_OP_SIN, {x * y + 1.0});
+        net.output(log(wave * wave + 2.0) * wave - node(BP_OP_POW, {x, scalar_like(x, 2)}));
+      },
+      {BP_PRECISION_F32});
 }
 
 // It is past the 128 MiB that one storage binding is sure to reach, and past 65535 workgroups.

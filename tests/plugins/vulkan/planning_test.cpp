@@ -16,7 +16,11 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using vulkan::Capabilities;
 
-constexpr Capabilities large_gpu{.subgroup = 32, .cores = 132, .shared_bytes = 48 << 10, .matrices = {16, 16, 16}, .has_dot_product = true};
+constexpr Capabilities large_gpu{.subgroup = 32,
+                                 .cores = 132,
+                                 .shared_bytes = 48 << 10,
+                                 .matrices = {16, 16, 16},
+                                 .has_dot_product = true};
 /// With no more than Vulkan promises.
 constexpr Capabilities least_gpu{};
 
@@ -25,14 +29,16 @@ class DescribedGpu final : public vulkan::Target {
   using Target::Target;
 
   std::shared_ptr<vulkan::Place> plain(kit::Constant& /*constant*/) override { return nullptr; }
-  std::shared_ptr<vulkan::Place> packed(kit::Constant& /*source*/, const std::string& /*form*/, std::uint64_t /*bytes*/,
+  std::shared_ptr<vulkan::Place> packed(kit::Constant& /*source*/, const std::string& /*form*/,
+                                        std::uint64_t /*bytes*/,
                                         const vulkan::Dispatch& /*conversion*/) override {
     return nullptr;
   }
   float magnitude(const kit::Constant& /*constant*/) const override { return 1; }
 };
 
-vulkan::Program lowered(const Recipe& recipe, const Capabilities& gpu = large_gpu, bp_precision precision = BP_PRECISION_F16) {
+vulkan::Program lowered(const Recipe& recipe, const Capabilities& gpu = large_gpu,
+                        bp_precision precision = BP_PRECISION_F16) {
   Net net(precision);
   recipe(net);
   std::vector<kit::Constant> owners(net.weights().size());
@@ -60,21 +66,25 @@ std::string declined(const Capabilities& gpu, const std::function<Value(Graph&)>
 TEST(VulkanPlanning, AConvolutionTakesItsBiasResidualAndActivationAlong) {
   const Recipe block = [](Net& net) { residual_block(net, 64, 13); };
   const char* const on_matrices = "conv matrices";
-  EXPECT_THAT(labels_of(lowered(block)), ElementsAre("copy", on_matrices, on_matrices, on_matrices, on_matrices, "copy"));
-  EXPECT_THAT(without_copies(labels_of(lowered(block, least_gpu))), ElementsAre("conv", "conv", "conv", "conv"));
+  EXPECT_THAT(labels_of(lowered(block)),
+              ElementsAre("copy", on_matrices, on_matrices, on_matrices, on_matrices, "copy"));
+  EXPECT_THAT(without_copies(labels_of(lowered(block, least_gpu))),
+              ElementsAre("conv", "conv", "conv", "conv"));
 }
 
 TEST(VulkanPlanning, Float32NeverMeetsTheFloat16Matrices) {
   const Recipe layer = [](Net& net) { encoder_layer(net, 2, 40); };
   EXPECT_THAT(labels_of(lowered(layer)), Contains("attention matrices"));
   for (const bp_precision precision : {BP_PRECISION_F32, BP_PRECISION_TF32, BP_PRECISION_BF16}) {
-    EXPECT_THAT(labels_of(lowered(layer, large_gpu, precision)), ::testing::Not(Contains(HasSubstr("matrices"))));
+    EXPECT_THAT(labels_of(lowered(layer, large_gpu, precision)),
+                ::testing::Not(Contains(HasSubstr("matrices"))));
   }
 }
 
 TEST(VulkanPlanning, ADecodingStepReadsEachWeightWithAGemv) {
   for (const int bits : {0, 4}) {
-    const Steps steps = labels_of(lowered([&](Net& net) { DecoderLayer{.rows = 1, .bits = bits}.add_to(net); }));
+    const Steps steps =
+        labels_of(lowered([&](Net& net) { DecoderLayer{.rows = 1, .bits = bits}.add_to(net); }));
     EXPECT_THAT(steps, Contains(HasSubstr("gemv")).Times(8));
     EXPECT_THAT(steps, Contains("cache_update").Times(2));
     EXPECT_THAT(steps, Contains("rotary").Times(1));
@@ -89,10 +99,13 @@ TEST(VulkanPlanning, IntegerDotProductsAreUsedWhereTheyExist) {
 
 TEST(VulkanPlanning, MatrixKernelsFitEveryShapeSubgroupAndSharedMemory) {
   for (const int subgroup : {8, 16, 32, 64, 128}) {
-    for (const vulkan::MatrixShape shape : {vulkan::MatrixShape{8, 8, 8}, {8, 16, 16}, {16, 16, 16}}) {
+    for (const vulkan::MatrixShape shape :
+         {vulkan::MatrixShape{8, 8, 8}, {8, 16, 16}, {16, 16, 16}}) {
       for (const int shared_bytes : {16 << 10, 32 << 10, 64 << 10}) {
-        const Capabilities gpu{.subgroup = subgroup, .shared_bytes = shared_bytes, .matrices = shape};
-        for (const vulkan::Dispatch& dispatch : lowered([](Net& net) { encoder_layer(net, 1, 70); }, gpu).dispatches) {
+        const Capabilities gpu{
+            .subgroup = subgroup, .shared_bytes = shared_bytes, .matrices = shape};
+        for (const vulkan::Dispatch& dispatch :
+             lowered([](Net& net) { encoder_layer(net, 1, 70); }, gpu).dispatches) {
           EXPECT_LE(dispatch.threads, 256);
           EXPECT_EQ(dispatch.threads % subgroup, 0);
           // Their last constant is their shared memory.
@@ -105,24 +118,32 @@ TEST(VulkanPlanning, MatrixKernelsFitEveryShapeSubgroupAndSharedMemory) {
 }
 
 TEST(VulkanPlanning, WhatTheDeviceCannotHoldIsDeclinedWithTheReason) {
-  const auto negated = [](const TensorType& type) { return [type](Graph& graph) { return -graph.input(type); }; };
+  const auto negated = [](const TensorType& type) {
+    return [type](Graph& graph) { return -graph.input(type); };
+  };
   EXPECT_EQ(declined(least_gpu, negated({BP_F64, {3}})), "this GPU has no float64");
   EXPECT_EQ(declined({.has_float64 = true}, negated({BP_F64, {3}})), "");
   EXPECT_EQ(declined(least_gpu, negated({BP_F32, {1 << 28}})), "");
-  EXPECT_THAT(declined(least_gpu, negated({BP_F32, {(1 << 28) + 1}})), HasSubstr("1073741824 bytes"));
-  EXPECT_THAT(declined({.max_buffer_bytes = UINT64_MAX}, negated({BP_I8, {INT32_MAX}})), HasSubstr("elements"));
+  EXPECT_THAT(declined(least_gpu, negated({BP_F32, {(1 << 28) + 1}})),
+              HasSubstr("1073741824 bytes"));
+  EXPECT_THAT(declined({.max_buffer_bytes = UINT64_MAX}, negated({BP_I8, {INT32_MAX}})),
+              HasSubstr("elements"));
 }
 
 TEST(VulkanSchedule, EveryHazardHasABarrierAndIndependentStepsShareOne) {
   const vulkan::Program program = lowered([](Net& net) { DecoderLayer{.rows = 2}.add_to(net); });
   std::vector<int> barriers_before(program.steps.size());
   int barriers = 0;
-  for (const vulkan::Submission& submission : schedule(large_gpu, program.dispatches, waves_of(program))) {
-    for (const vulkan::Piece& piece : submission) barriers_before[piece.step] = barriers += piece.waits ? 1 : 0;
+  for (const vulkan::Submission& submission :
+       schedule(large_gpu, program.dispatches, waves_of(program))) {
+    for (const vulkan::Piece& piece : submission)
+      barriers_before[piece.step] = barriers += piece.waits ? 1 : 0;
   }
   for (std::size_t later = 0; later < program.steps.size(); ++later) {
     for (std::size_t earlier = 0; earlier < later; ++earlier) {
-      if (!kit::detail::conflict(kit::detail::accesses(program, program.steps[earlier]), kit::detail::accesses(program, program.steps[later]))) continue;
+      if (!kit::detail::conflict(kit::detail::accesses(program, program.steps[earlier]),
+                                 kit::detail::accesses(program, program.steps[later])))
+        continue;
       EXPECT_LT(barriers_before[earlier], barriers_before[later]) << earlier << " and " << later;
     }
   }
@@ -144,7 +165,8 @@ TEST(VulkanSchedule, LongWorkIsCutIntoSubmissionsThatCoverItOnce) {
       EXPECT_EQ(piece.first_group, next);
       next += piece.groups;
     }
-    EXPECT_LE(0x1p42 * static_cast<double>(next - first) / static_cast<double>(product.groups), least_gpu.max_work);
+    EXPECT_LE(0x1p42 * static_cast<double>(next - first) / static_cast<double>(product.groups),
+              least_gpu.max_work);
   }
   EXPECT_EQ(next, product.groups);
 }
@@ -152,8 +174,10 @@ TEST(VulkanSchedule, LongWorkIsCutIntoSubmissionsThatCoverItOnce) {
 TEST(VulkanLayout, ADivisorIsExactUpToTheLargestPosition) {
   for (const std::uint64_t by : {1U, 2U, 3U, 7U, 641U, 65537U, (1U << 30) + 1, 0x7FFFFFFFU}) {
     const vulkan::Divisor divisor = vulkan::divisor(static_cast<std::int64_t>(by));
-    for (const std::uint64_t n : {std::uint64_t{0}, by - 1, by, INT32_MAX / by * by - 1, std::uint64_t{INT32_MAX}}) {
-      EXPECT_EQ(static_cast<std::uint32_t>((n * divisor.multiplier >> 32) + n) >> divisor.shift, n / by);
+    for (const std::uint64_t n :
+         {std::uint64_t{0}, by - 1, by, INT32_MAX / by * by - 1, std::uint64_t{INT32_MAX}}) {
+      EXPECT_EQ(static_cast<std::uint32_t>((n * divisor.multiplier >> 32) + n) >> divisor.shift,
+                n / by);
     }
   }
 }

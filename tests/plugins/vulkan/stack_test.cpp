@@ -28,7 +28,10 @@ class VulkanStack : public PluginDirectory {
   }
   /// One that needs no device to pass its trial.
   void add_stand_in(int devices) const {
-    add({.name = "vulkan", .priority = 90, .settings = {concat("devices=", devices), "marker=" + marker}, .family = "vulkan",
+    add({.name = "vulkan",
+         .priority = 90,
+         .settings = {concat("devices=", devices), "marker=" + marker},
+         .family = "vulkan",
          .extra = R"(,"vulkan":{"api":"1.2","features":["bufferDeviceAddress"]})"});
   }
 
@@ -47,9 +50,13 @@ class VulkanStack : public PluginDirectory {
   }
 };
 
-TEST_F(VulkanStack, ALoaderWithoutADriverIsRefused) { expect_refused("no_driver", "driver_missing", "a loader that finds none"); }
+TEST_F(VulkanStack, ALoaderWithoutADriverIsRefused) {
+  expect_refused("no_driver", "driver_missing", "a loader that finds none");
+}
 
-TEST_F(VulkanStack, DriversWithoutADeviceAreRefused) { expect_refused("", "no_gpu", "drivers that list none"); }
+TEST_F(VulkanStack, DriversWithoutADeviceAreRefused) {
+  expect_refused("", "no_gpu", "drivers that list none");
+}
 
 TEST_F(VulkanStack, AnOldLoaderOrDriverIsRefusedWithBothVersions) {
   expect_refused("old_loader,discrete", "library_too_old", "Vulkan 1.2 or later | one for 1.1.0");
@@ -57,7 +64,8 @@ TEST_F(VulkanStack, AnOldLoaderOrDriverIsRefusedWithBothVersions) {
 }
 
 TEST_F(VulkanStack, JustTheMissingFeaturesAreNamed) {
-  expect_refused("poor", "gpu_unsupported", "a GPU with bufferDeviceAddress, workgroupsOf256 | Fake poor");
+  expect_refused("poor", "gpu_unsupported",
+                 "a GPU with bufferDeviceAddress, workgroupsOf256 | Fake poor");
 }
 
 TEST_F(VulkanStack, ADriverThatFailsCrashesOrHangsDoesSoInTheHelper) {
@@ -86,8 +94,11 @@ TEST_F(VulkanStack, AReportIsJudgedAsItsMachineWouldBe) {
       changed.replace(changed.find(from, changed.find("\"libraries\"")), from.size(), to);
       return codes_of(verdict_on(Report::for_machine(runtime(), changed), "vulkan.so"));
     };
-    const std::string usable = json.substr(json.find("\"vulkan\""), json.find("usable", json.find("\"vulkan\"")) - json.find("\"vulkan\""));
-    EXPECT_THAT(refusal_with(usable + "usable", usable + "no_loader"), ElementsAre("library_missing"));
+    const std::string usable =
+        json.substr(json.find("\"vulkan\""),
+                    json.find("usable", json.find("\"vulkan\"")) - json.find("\"vulkan\""));
+    EXPECT_THAT(refusal_with(usable + "usable", usable + "no_loader"),
+                ElementsAre("library_missing"));
     // A report of release 1.0 has no such member.
     EXPECT_THAT(refusal_with("\"vulkan\"", "\"unknown\""), ElementsAre("library_missing"));
   });
@@ -95,10 +106,13 @@ TEST_F(VulkanStack, AReportIsJudgedAsItsMachineWouldBe) {
 
 TEST_F(VulkanStack, DoctorListsEveryDeviceTheBestFirst) {
   add_stand_in(2);
-  const ProcessResult result = doctor({}, {"LD_LIBRARY_PATH=" + build_path("tests/fake_loader"), "FAKE_VULKAN=software,discrete"});
-  EXPECT_THAT(result.out, AllOf(HasSubstr("Vulkan    loader 1.3.250\n"),
-                                HasSubstr("Vulkan 0  Fake discrete, discrete, API 1.3.7, fake 4.2, 8.0 GiB\n"),
-                                HasSubstr("Vulkan 1  Fake software, software,"), HasSubstr("Selected for auto: vulkan:0")));
+  const ProcessResult result = doctor(
+      {}, {"LD_LIBRARY_PATH=" + build_path("tests/fake_loader"), "FAKE_VULKAN=software,discrete"});
+  EXPECT_THAT(result.out,
+              AllOf(HasSubstr("Vulkan    loader 1.3.250\n"),
+                    HasSubstr("Vulkan 0  Fake discrete, discrete, API 1.3.7, fake 4.2, 8.0 GiB\n"),
+                    HasSubstr("Vulkan 1  Fake software, software,"),
+                    HasSubstr("Selected for auto: vulkan:0")));
 }
 
 TEST_F(VulkanStack, AutoTakesADiscreteGpuThenTheCpuThenAnIntegratedGpu) {
@@ -126,7 +140,8 @@ TEST_F(VulkanStack, AutoNeitherTakesNorTriesASoftwareDevice) {
   on_machine("software", [&] {
     EXPECT_THAT(listed("auto"), ElementsAre("good:0"));
     std::filesystem::remove(plugins / "good.so");
-    EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("auto"); }), HasSubstr("software_device"));
+    EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("auto"); }),
+                HasSubstr("software_device"));
     EXPECT_THAT(marks_of(marker, "constructor"), IsEmpty());
     EXPECT_EQ(runtime().open("vulkan").id(), "vulkan:0");
     EXPECT_THAT(marks_of(marker, "constructor"), ::testing::Not(IsEmpty()));
@@ -136,13 +151,16 @@ TEST_F(VulkanStack, AutoNeitherTakesNorTriesASoftwareDevice) {
 TEST_F(VulkanStack, AutoWarnsOfADiscreteGpuThatItPassesOverAndOfNoOther) {
   add_stand_in(1);
   std::string log;
-  options.log = [](void* user, bp_log_level, const char* text) { *static_cast<std::string*>(user) += text; };
+  options.log = [](void* user, bp_log_level, const char* text) {
+    *static_cast<std::string*>(user) += text;
+  };
   options.log_user = &log;
   options.log_level = BP_LOG_WARNING;
   for (const char* shown : {"no_driver", "software", "integrated", "aged"}) {
     on_machine(shown, [&] {
       runtime().open("auto");
-      EXPECT_EQ(log.find("passed over a GPU") != std::string::npos, shown == std::string("aged")) << log;
+      EXPECT_EQ(log.find("passed over a GPU") != std::string::npos, shown == std::string("aged"))
+          << log;
     });
   }
 }
