@@ -25,7 +25,11 @@ class Backend final : public kit::Backend {
   }
 
   void self_test(std::uint32_t device) override {
-    kit::self_test(*open({sizeof(bp_device_config), device, 0, 0, nullptr}), {BP_F32, BP_F16});
+    const auto opened = open({sizeof(bp_device_config), device, 0, 0, nullptr});
+    kit::self_test(*opened, {BP_F32});
+    // Every `doctor` on a desktop tries lavapipe, which takes seconds to compile these.
+    if (!static_cast<Device&>(*opened).context.survey.gpu.is_software)
+      kit::self_test(*opened, {BP_F16});
   }
 
  private:

@@ -103,14 +103,17 @@ uint64_t fields_at(int row, int k) {
 // The four weights in the low bits of `fields`, before their scale.
 vec4 unscaled(uint fields, float zero) {
   const uint mask = (1u << BITS) - 1u;
+  // As a constant, this vector trips the validation layers when they specialize the shader.
+  uvec4 starts = uvec4(0, 1, 2, 3);
+  starts *= BITS;
   if (ZEROS == zero_lookup) {
-    const ivec4 each = ivec4(uvec4(fields) >> uvec4(0, 1, 2, 3) * BITS & mask);
+    const ivec4 each = ivec4(uvec4(fields) >> starts & mask);
     return vec4(load(at[3], each.x, SCALE), load(at[3], each.y, SCALE), load(at[3], each.z, SCALE),
                 load(at[3], each.w, SCALE));
   }
   // Converting an integer is slow. Under the right exponent, a field is a float's units where it
   // is.
-  const uvec4 starts = uvec4(0, 1, 2, 3) * BITS, places = starts & 15u;
+  const uvec4 places = starts & 15u;
   const uvec4 words = uvec4(fields) >> (starts - places), bases = 150u - places << 23;
   precise vec4 offsets = uintBitsToFloat(bases) + (ZEROS == zero_floats ? 0 : zero);
   precise vec4 weights = uintBitsToFloat(words & uvec4(mask) << places | bases) - offsets;
