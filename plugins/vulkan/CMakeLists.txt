@@ -44,6 +44,14 @@ else()
                  "${glslang_version} and ${header_version}. See docs/vulkan.md.")
 endif()
 
+# clang-tidy works on a tree that is only configured, where the SPIR-V is not there yet.
+add_library(backplane_vulkan_shaders OBJECT kernels/shaders.cpp)
+set_target_properties(backplane_vulkan_shaders PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(backplane_vulkan_shaders PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(backplane_vulkan_shaders PRIVATE Backplane::abi)
+include(kernels/shaders.cmake)
+backplane_add_shaders(backplane_vulkan_shaders ${shaders})
+
 # All that needs no device. The tests use it too.
 add_library(backplane_vulkan_lowering OBJECT
   kernels/elementwise.cpp kernels/layout.cpp
@@ -56,17 +64,15 @@ backplane_batch(backplane_vulkan_lowering)
 
 backplane_add_plugin(vulkan VERSION ${PROJECT_VERSION} FAMILY vulkan PRIORITY 90 ABI_MINOR 1
   SOURCES
-    plugin.cpp kernels/shaders.cpp
+    plugin.cpp
     runtime/api.cpp runtime/cache_file.cpp runtime/constant.cpp runtime/context.cpp
     runtime/device.cpp runtime/instance.cpp runtime/memory.cpp runtime/pipelines.cpp runtime/plan.cpp
     runtime/queue.cpp runtime/recording.cpp runtime/survey.cpp runtime/system.cpp
     runtime/timeline.cpp runtime/transfer.cpp)
-include(kernels/shaders.cmake)
-backplane_add_shaders(backplane_vulkan ${shaders})
 backplane_batch(backplane_vulkan)
-set_source_files_properties(kernels/shaders.cpp runtime/system.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(runtime/system.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(backplane_vulkan PRIVATE
-  backplane_vulkan_headers backplane_vulkan_lowering ${CMAKE_DL_LIBS})
+  backplane_vulkan_headers backplane_vulkan_lowering backplane_vulkan_shaders ${CMAKE_DL_LIBS})
 string(CONCAT settings
   "\\\"compiler\\\":\\\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\\\",\\\"type\\\":\\\"$<CONFIG>\\\","
   "\\\"glslang\\\":\\\"${glslang_version}\\\",\\\"cooperative_matrices\\\":\\\"${matrices}\\\"")

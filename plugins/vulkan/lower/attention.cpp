@@ -46,8 +46,8 @@ std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, std::int
                 std::min(4, default_threads / gpu.subgroup), 0};
   // A thread holds its part of a query's scores in registers, and packs them eight at a time.
   const int parts = gpu.subgroup / matrix.m;
-  for (t.keys = gpu.is_software ? 16 : std::min(64, 32 * parts); t.keys >= std::max({8 * parts, matrix.n, matrix.k});
-       t.keys /= 2) {
+  for (t.keys = gpu.is_software ? 16 : std::min(64, 32 * parts);
+       t.keys >= std::max({8 * parts, matrix.n, matrix.k}); t.keys /= 2) {
     const int strip = matrix.m * std::max(t.keys / 4 + 1, t.keys / 8 + matrix.n / 4 + 2);
     t.shared_runs = std::max(t.keys * (t.depth / 8 + t.width / 8 + 2) + t.subgroups * strip,
                              t.subgroups * matrix.m * (t.depth / 8 + 1));

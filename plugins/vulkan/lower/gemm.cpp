@@ -13,11 +13,11 @@ constexpr std::int64_t max_split_length = 1 << 14;
 /// Chooses a Gemm's kernel, and writes its steps.
 class GemmWriter {
  public:
-  GemmWriter(Lowering& lowering, const char* label, Gemm gemm)
+  GemmWriter(Lowering& lowering, const char* label, const Gemm& gemm)
       : lowering_(lowering),
         gpu_(lowering.gpu()),
         label_(label),
-        g_(std::move(gemm)),
+        g_(gemm),
         m_(g_.y.shape[g_.y.rank() - 2]),
         n_(g_.y.shape.back()),
         batch_(g_.y.count() / (m_ * n_)),
@@ -225,8 +225,8 @@ Factor Factor::of(const View& matrices) {
           Ints(matrices.strides).first(rows)};
 }
 
-void emit_gemm(Lowering& lowering, const char* label, Gemm gemm) {
-  GemmWriter(lowering, label, std::move(gemm)).write();
+void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm) {
+  GemmWriter(lowering, label, gemm).write();
 }
 
 Fusion find_fusion(const Lowering& lowering, NodeView node, Layout sums, std::size_t channel_axis,

@@ -47,7 +47,7 @@ struct Gemm {
   bool may_narrow_blocks = false;
 };
 
-void emit_gemm(Lowering& lowering, const char* label, Gemm gemm);
+void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm);
 
 /// Products with up to this many rows are bound by reading the weights.
 inline constexpr std::int64_t max_gemv_rows = 8;

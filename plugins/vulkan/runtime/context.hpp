@@ -63,7 +63,7 @@ class Context : public DeviceFunctions, kit::Object {
   void host_barrier(VkCommandBuffer commands) const;
 
   const Survey survey;
-  const VkDevice device;  // NOLINT(misc-misplaced-const)
+  const VkDevice device;
 };
 
 }  // namespace backplane::vulkan

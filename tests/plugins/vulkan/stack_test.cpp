@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "core/loader/fixtures.hpp"
+#include "probe/vulkan/driver.hpp"
 
 namespace backplane::testing {
 namespace {
@@ -76,6 +77,8 @@ TEST_F(VulkanStack, ADriverThatFailsCrashesOrHangsDoesSoInTheHelper) {
 }
 
 TEST_F(VulkanStack, ADamagedLoaderIsNotTakenForAMissingOne) {
+  EXPECT_EQ(core::vulkan::probe_drivers("libabsent.so.1").condition,
+            core::vulkan::Condition::no_loader);
   add_real_plugin();
   write_file(scratch / "damaged/libvulkan.so.1", "not a library");
   in_child([&] {
