@@ -5,7 +5,7 @@ PRESET ?= default
 JOBS ?= $(shell nproc)
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache libboost-dev nlohmann-json3-dev libcli11-dev \
-  zlib1g-dev libstb-dev libwebp-dev libprotozero-dev libgtest-dev libgmock-dev
+  zlib1g-dev libstb-dev libwebp-dev libprotozero-dev libgtest-dev libgmock-dev glslang-tools libvulkan-dev
 TEST_PACKAGES := qemu-user dataset-fashion-mnist
 
 .PHONY: build compare demo test

@@ -13,7 +13,7 @@ none='^$'
 
 # Any C header counts as the system's, unless it is named here.
 portable='backplane.*|std(bool|def|int|io|lib)|string|math|float|limits'
-portable+='|cpuid|[a-z]*intrin|arm_neon|cu(da|dnn|blas).*|library_types|mma|cooperative_groups|nanobind/.*|stb_.*|webp/.*|zlib'
+portable+='|cpuid|[a-z]*intrin|arm_neon|cu(da|dnn|blas).*|library_types|mma|cooperative_groups|nanobind/.*|stb_.*|webp/.*|zlib|vulkan/vulkan_core'
 forbid "An operating system's header belongs in core/platform or kit/system.hpp" \
   '#\s*include\s*<[^>]*\.h>' "<($portable)\.h>" abi bindings cli conformance core nn plugins \
   ':!core/platform/*/*' ':!abi/include/backplane/kit/system.hpp'
@@ -26,4 +26,6 @@ forbid "A plugin includes abi/ alone" \
 forbid "What the core knows of CUDA belongs in core/probe/cuda" \
   '[Cc]uda|CUDA|[Cc]u(dnn|DNN|blas|BLAS)' 'CMakeLists|^core/probe/vendor.cpp|^core/loader/request.cpp' \
   core ':!core/probe/cuda' ':!core/include'
+forbid "What the core knows of Vulkan belongs in core/probe/vulkan" \
+  '[Vv]ulkan|VULKAN' 'CMakeLists|^core/probe/vendor.cpp' core ':!core/probe/vulkan' ':!core/include'
 exit $status

@@ -15,9 +15,9 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_NAME backplane)
-set(CPACK_DEBIAN_RUNTIME_DESCRIPTION "The libraries, the CPU plugins and the backplane command.")
+set(CPACK_DEBIAN_RUNTIME_DESCRIPTION "The libraries, the CPU and Vulkan plugins and the backplane command.")
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_RUNTIME_PACKAGE_SUGGESTS backplane-cuda)
+set(CPACK_DEBIAN_RUNTIME_PACKAGE_SUGGESTS "backplane-cuda, libvulkan1")
 
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME backplane-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "The headers, the plugin kit and the build files.")

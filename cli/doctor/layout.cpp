@@ -50,6 +50,19 @@ void show_finding(Page& page, const std::string& label, const Json& finding, std
   if (!text(finding, "path").empty()) page.entry(2, "", label_width, text(finding, "path"));
 }
 
+void show_vulkan(Page& page, const Json& vulkan) {
+  if (vulkan.at("condition") == "no_loader") {
+    return page.entry(2, "Vulkan", label_width, "no loader was found");
+  }
+  show_finding(page, "Vulkan", vulkan, "loader" + with(" ", text(vulkan, "api")));
+  std::size_t index = 0;
+  for (const Json& device : vulkan.at("devices")) {
+    page.entry(2, concat("Vulkan ", index++), label_width,
+               concat(text(device, "name"), ", ", text(device, "type"), ", API ",
+                      text(device, "api"), with(", ", text(device, "driver")), memory_of(device)));
+  }
+}
+
 void show_machine(Page& page, const Json& machine) {
   const auto line = [&](const std::string& label, const std::string& value) {
     if (!value.empty()) page.entry(2, label, label_width, value);
@@ -81,6 +94,7 @@ void show_machine(Page& page, const Json& machine) {
                  text(library, "version") +
                      (name == "cudart" ? "" : with(", built for CUDA ", text(library, "cuda"))));
   }
+  show_vulkan(page, machine.at("vulkan"));
 }
 
 void show_reasons(Page& page, const Json& reasons) {
@@ -104,6 +118,9 @@ void show_build(Page& page, const Json& plugin) {
   }
   line("build", build);
   line("CPU", joined(plugin.at("cpu_features"), " "));
+  if (const auto vulkan = plugin.find("vulkan"); vulkan != plugin.end()) {
+    line("Vulkan", text(*vulkan, "api") + with(", with ", joined(vulkan->at("features"), " ")));
+  }
   if (!plugin.contains("cuda")) return;
   const Json& cuda = plugin.at("cuda");
   line("CUDA",

@@ -17,7 +17,6 @@ struct Request {
   bool automatic() const { return name == "auto"; }
   /// A file that could not be read matches if it may have been meant.
   bool matches(const Candidate& candidate) const;
-  bool matches(std::size_t device) const { return !index || *index == device; }
 
   std::string text;
   std::string name;

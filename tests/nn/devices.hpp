@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <backplane/nn.hpp>
+#include <cstdlib>
 
 namespace backplane::testing {
 
@@ -10,6 +11,11 @@ namespace backplane::testing {
 class OnEachPlugin : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
+    // Where Vulkan is only software, these tests would take hours.
+    const char* chosen = std::getenv("BACKPLANE_TEST_DEVICE");
+    if (GetParam() == "vulkan" && (chosen == nullptr || GetParam() != chosen)) {
+      GTEST_SKIP() << "needs a GPU, and BACKPLANE_TEST_DEVICE=vulkan";
+    }
     try {
       device_ = runtime_.open(GetParam());
     } catch (const Error& error) {
@@ -28,6 +34,7 @@ inline std::string plugin_name(const ::testing::TestParamInfo<std::string>& test
 
 }  // namespace backplane::testing
 
-#define BACKPLANE_ON_EACH_PLUGIN(suite) \
-  INSTANTIATE_TEST_SUITE_P(             \
-      , suite, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cuda"), plugin_name)
+#define BACKPLANE_ON_EACH_PLUGIN(suite)                                                      \
+  INSTANTIATE_TEST_SUITE_P(                                                                  \
+      , suite, ::testing::Values("cpu_generic", "cpu_avx2", "cpu_avx512", "cuda", "vulkan"), \
+      plugin_name)

@@ -206,7 +206,7 @@ TEST_F(EmulatedCpu, TheShippedPluginsLeaveCpuGenericToTheBaselineAndCudaNeedsNoV
       "qemu64", {"BACKPLANE_SKIP_TRIALS=1", "BACKPLANE_DEVICE=cpu", "CUDA_VISIBLE_DEVICES="});
   EXPECT_EQ(report.at("selected"), "cpu_generic:0");
   for (const json& plugin : report.at("plugins")) {
-    const bool baseline = plugin.at("name") == "cpu_generic" || plugin.at("family") == "cuda";
+    const bool baseline = plugin.at("name") == "cpu_generic" || plugin.at("family") != "cpu";
     EXPECT_EQ(plugin.at("cpu_features").empty(), baseline) << plugin.at("name");
   }
 }
