@@ -8,6 +8,7 @@ option(BACKPLANE_BUILD_EXAMPLES "Build the demo and the examples" ${PROJECT_IS_T
 option(BACKPLANE_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(BACKPLANE_INSTALL "Make the install rules and the packages" ${PROJECT_IS_TOP_LEVEL})
 option(BACKPLANE_CUDA "Build the CUDA plugin if the toolkit and cuDNN are found" ON)
+option(BACKPLANE_PLAIN_POSIX "On Linux, do without its own calls, as macOS has to" OFF)
 option(BACKPLANE_WERROR "Treat warnings as errors" OFF)
 set(BACKPLANE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -22,10 +23,11 @@ add_subdirectory(plugins)
 add_subdirectory(nn)
 add_subdirectory(conformance)
 add_subdirectory(cli)
+backplane_use_utf8(backplane_cli)
 
 include(cmake/Shipped.cmake)
 # A sanitizer adds exports and destructors of its own, and another project brings its own flags.
-if(PROJECT_IS_TOP_LEVEL AND NOT BACKPLANE_SANITIZE)
+if(PROJECT_IS_TOP_LEVEL AND NOT BACKPLANE_SANITIZE AND NOT APPLE)
   backplane_audit_shipped()
 endif()
 

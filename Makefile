@@ -8,7 +8,9 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libboost-dev nlohmann-json3-dev l
   zlib1g-dev libstb-dev libprotozero-dev libgtest-dev libgmock-dev
 TEST_PACKAGES := qemu-user dataset-fashion-mnist
 
-.PHONY: build compare demo test
+WINDOWS_PACKAGES := g++-mingw-w64-x86-64-posix libz-mingw-w64-dev googletest wine wine64
+
+.PHONY: build compare demo macos test windows
 
 build:
 	cmake --preset $(PRESET)
@@ -25,6 +27,19 @@ test:
 	$(MAKE) build
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --output-junit results.xml
 	@echo "Skipped for want of a GPU: $$(grep -c 'needs a GPU' build/results.xml) tests"
+
+windows:
+	@tools/install-packages.sh $(BUILD_PACKAGES) $(WINDOWS_PACKAGES)
+	cmake --preset windows
+	cmake --build build-windows --parallel $(JOBS)
+	tools/wine.sh --start
+	ctest --test-dir build-windows --parallel $(JOBS) --output-on-failure; \
+	  status=$$?; tools/wine.sh --stop; exit $$status
+	cpack --config build-windows/CPackConfig.cmake
+
+macos:
+	@tools/install-packages.sh $(BUILD_PACKAGES)
+	JOBS=$(JOBS) bash .ci/macos.sh
 
 compare:
 	@tools/install-packages.sh $(BUILD_PACKAGES) libbenchmark-dev python3-venv time

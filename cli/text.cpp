@@ -1,8 +1,7 @@
 #include "text.hpp"
 
-#include <clocale>
+#include <bit>
 #include <cstdlib>
-#include <cwchar>
 #include <nlohmann/json.hpp>
 
 #include "platform/terminal.hpp"
@@ -10,21 +9,33 @@
 namespace backplane::cli {
 namespace {
 
-bool is_harmless(wchar_t code) {
+bool is_harmless(char32_t code) {
   const bool control = code < 0x20 || (code >= 0x7F && code < 0xA0);
   const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
   return !control && !reorders;
 }
 
+/// The character that starts the text, and its length in bytes, which is 0 unless it is UTF-8.
+std::pair<char32_t, std::size_t> decode_utf8(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text.front());
+  const auto length = static_cast<std::size_t>(std::countl_one(first));
+  if (length == 0) return {first, 1};
+  if (length == 1 || length > 4 || length > text.size()) return {};
+  char32_t code = first & 0x7FU >> length;
+  for (const unsigned char next : text.substr(1, length - 1)) {
+    if (next >> 6U != 2) return {};
+    code = code << 6U | (next & 0x3FU);
+  }
+  constexpr char32_t least[] = {0x80, 0x800, 0x10000};
+  if (code < least[length - 2] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return {};
+  return {code, length};
+}
+
 std::string escaped(std::string_view text, bool keep_lines) {
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t previous = uselocale(utf8);
   std::string result;
   while (!text.empty()) {
-    wchar_t code = 0;
-    std::mbstate_t state{};
-    const std::size_t length = std::mbrtowc(&code, text.data(), text.size(), &state);
-    if (length <= text.size() && (is_harmless(code) || (keep_lines && code == L'\n'))) {
+    const auto [code, length] = decode_utf8(text);
+    if (length > 0 && (is_harmless(code) || (keep_lines && code == '\n'))) {
       result += text.substr(0, length);
       text.remove_prefix(length);
     } else {
@@ -34,7 +45,6 @@ std::string escaped(std::string_view text, bool keep_lines) {
       text.remove_prefix(1);
     }
   }
-  uselocale(previous);
   return result;
 }
 

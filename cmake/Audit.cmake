@@ -36,7 +36,7 @@ function(backplane_audit_command target exports result)
   file(GENERATE OUTPUT ${list_file} CONTENT "${objects}")
   set(${result} ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:${target}> -DEXPORTS=${exports}
       -DOBJECT_LIST=${list_file} -DREADELF=${CMAKE_READELF} -DNM=${CMAKE_NM}
-      -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/audit_library.cmake PARENT_SCOPE)
+      -DOBJDUMP=${CMAKE_OBJDUMP} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/audit_library.cmake PARENT_SCOPE)
 endfunction()
 
 # Makes the target backplane_audit, part of the default build, which fails if a shipped library has

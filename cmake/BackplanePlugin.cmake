@@ -57,15 +57,32 @@ function(_backplane_build_manifest result settings)
   set(${result} "\"build\":{${members}}" PARENT_SCOPE)
 endfunction()
 
+# Links an ELF or Mach-O library so that it exports what <kind>_exports lists, and nothing else.
+function(_backplane_export_only target kind)
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${kind}_exports)
+  if(APPLE)
+    string(APPEND exports .txt)
+    target_link_options(${target} PRIVATE "LINKER:-exported_symbols_list,${exports},-dead_strip")
+  else()
+    string(APPEND exports .map)
+    target_link_options(${target} PRIVATE
+      "LINKER:--version-script=${exports},--gc-sections,-z,noexecstack")
+    if(NOT BACKPLANE_SANITIZE)
+      target_link_options(${target} PRIVATE "LINKER:-z,defs")
+    endif()
+  endif()
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
 # backplane_add_plugin(<name> VERSION <x.y.z> FAMILY <word> PRIORITY <n> SOURCES <file>...
 #                      [ABI_MINOR <n>]
 #                      [CUDA_ARCHITECTURES <architecture>... [CUDA_TOOLKIT <x.y>]
 #                       [CUDA_LIBRARIES <library>=<version>...]]
 #                      [BUILD_SETTINGS <key>=<value>...] [OUTPUT_DIRECTORY <dir>])
 #
-# Makes the target backplane_<name> and the file libbackplane_<name>.so. The plugin exports its
-# entry point alone, so that it can be unloaded, and each of its source files records the CPU
-# features that it was compiled for.
+# Makes the target backplane_<name> and the file libbackplane_<name>.so, or .dll on Windows. The
+# plugin exports its entry point alone, so that it can be unloaded, and each of its source files
+# records the CPU features that it was compiled for.
 #
 # ABI_MINOR is the latest minor version of the ABI whose rules the plugin keeps; by default 0.
 # CUDA_ARCHITECTURES sets both the target's property of that name and the manifest's GPU targets.
@@ -124,17 +141,27 @@ function(backplane_add_plugin name)
   if(arg_ABI_MINOR)
     target_compile_definitions(${target} PRIVATE BP_PLUGIN_ABI_MINOR=${arg_ABI_MINOR})
   endif()
-  target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:C,CXX>:SHELL:-include backplane/abi/cpu_note.h>")
-
-  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin_exports.map)
-  target_link_options(${target} PRIVATE
-    "LINKER:--version-script=${exports},--gc-sections,-z,noexecstack")
-  if(NOT BACKPLANE_SANITIZE)
-    target_link_options(${target} PRIVATE "LINKER:-z,defs")
+  set(force_include -include)
+  if(MSVC)
+    set(force_include /FI)
   endif()
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:C,CXX>:SHELL:${force_include} backplane/abi/cpu_note.h>")
+
   set_target_properties(${target} PROPERTIES
-    C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden LINK_DEPENDS ${exports})
+    PREFIX lib C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
+  if(MINGW)
+    # GCC does not align the stack for AVX on Windows. Its linker's --gc-sections drops the notes.
+    target_compile_options(${target} PRIVATE
+      "$<$<COMPILE_LANG_AND_ID:C,GNU>:-Wa,-muse-unaligned-vector-move>"
+      "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wa,-muse-unaligned-vector-move>")
+    target_link_options(${target} PRIVATE -static)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND arg_SOURCES MATCHES "\\.(cc|cpp|cxx)(;|$)")
+      target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/mingw_unload.cpp)
+    endif()
+  elseif(NOT WIN32)
+    _backplane_export_only(${target} plugin)
+  endif()
 
   if(NOT arg_OUTPUT_DIRECTORY)
     set(arg_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_OUTPUT_DIRECTORY})

@@ -31,14 +31,35 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-# The build tree mirrors the install tree, and either can be moved.
+# The build tree mirrors the install tree, and either can be moved. Windows has no run path, so there
+# the libraries lie with the programs.
+set(backplane_library_directory lib)
+set(backplane_library_destination ${CMAKE_INSTALL_LIBDIR})
+if(WIN32)
+  set(backplane_library_directory bin)
+  set(backplane_library_destination ${CMAKE_INSTALL_BINDIR})
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-set(BACKPLANE_PLUGIN_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/backplane)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${backplane_library_directory})
+set(BACKPLANE_PLUGIN_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/backplane)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+if(MSVC)
+  message(FATAL_ERROR "On Windows, Backplane is built with MinGW-w64, since its kernels use GCC's "
+                      "vectors. Hosts and plugins can be built with MSVC against its DLLs.")
+elseif(WIN32)
+  enable_language(RC)
+  add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX WIN32_LEAN_AND_MEAN)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wa,-mbig-obj>)
+  # No file needs a DLL of the compiler's, of which a host may have loaded another version.
+  add_link_options(-static)
+  set(ZLIB_USE_STATIC_LIBS ON)
+else()
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-ffunction-sections;-fdata-sections>")
+endif()
+
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-ffunction-sections;-fdata-sections>"
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic>"
   "$<$<AND:$<BOOL:${BACKPLANE_WERROR}>,$<COMPILE_LANGUAGE:C,CXX>>:-Werror>")
 # In a unity build, one file's local names shadow another's private functions, and GCC takes each
 # source file for a header, where a member of a private type would be a fault.
@@ -83,12 +104,24 @@ endfunction()
 # or the exit hook always finds its code.
 function(backplane_add_library target)
   add_library(${target} SHARED ${ARGN})
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
-  target_link_options(${target} PRIVATE
-    "LINKER:--version-script=${exports},--gc-sections,-z,nodelete,-z,noexecstack")
-  if(NOT BACKPLANE_SANITIZE)
-    target_link_options(${target} PRIVATE "LINKER:-z,defs")
-  endif()
   set_target_properties(${target} PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  if(WIN32)
+    set_target_properties(${target} PROPERTIES
+      DEFINE_SYMBOL BP_BUILDING_LIBRARY ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  else()
+    _backplane_export_only(${target} library)
+  endif()
+  if(WIN32 OR APPLE)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:backplane_resident>)
+  else()
+    target_link_options(${target} PRIVATE "LINKER:-z,nodelete")
+  endif()
+endfunction()
+
+# Makes a program take its arguments, and the paths that it gives the C library, as UTF-8.
+function(backplane_use_utf8 target)
+  if(WIN32)
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/program.rc)
+  endif()
 endfunction()

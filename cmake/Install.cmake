@@ -14,15 +14,17 @@ install(TARGETS backplane_abi backplane_headers backplane_nn_headers ${backplane
   backplane_cli EXPORT BackplaneTargets
   RUNTIME COMPONENT runtime
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+  ARCHIVE COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS backplane_helper EXPORT BackplaneTargets
-  DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
+  DESTINATION ${backplane_library_destination} COMPONENT runtime)
 foreach(plugin IN LISTS backplane_plugins)
   set(component runtime)
   if(plugin MATCHES "^backplane_cuda")
     set(component cuda)
   endif()
-  install(TARGETS ${plugin} DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane COMPONENT ${component})
+  install(TARGETS ${plugin} DESTINATION ${backplane_library_destination}/backplane
+          COMPONENT ${component})
 endforeach()
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/backplane COMPONENT runtime)
 
@@ -32,11 +34,13 @@ install(DIRECTORY abi/include/ core/include/ nn/include/ TYPE INCLUDE COMPONENT 
 install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package_directory}
         COMPONENT development)
 configure_package_config_file(cmake/BackplaneConfig.cmake.in ${generated}/BackplaneConfig.cmake
-  INSTALL_DESTINATION ${package_directory} PATH_VARS CMAKE_INSTALL_LIBDIR NO_SET_AND_CHECK_MACRO)
+  INSTALL_DESTINATION ${package_directory} PATH_VARS backplane_library_destination
+  NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file(${generated}/BackplaneConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
 install(FILES ${generated}/BackplaneConfig.cmake ${generated}/BackplaneConfigVersion.cmake
               cmake/BackplaneBundle.cmake cmake/BackplanePlugin.cmake cmake/plugin_exports.map
+              cmake/plugin_exports.txt cmake/mingw_unload.cpp
         DESTINATION ${package_directory} COMPONENT development)
 
 file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

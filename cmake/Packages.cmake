@@ -1,11 +1,20 @@
 # What `cpack` makes: one tarball, and the Debian packages backplane, backplane-dev and
-# backplane-cuda.
+# backplane-cuda. For Windows it makes a zip, and for macOS only the tarball.
 
-set(CPACK_GENERATOR TGZ DEB)
+if(WIN32)
+  set(CPACK_GENERATOR ZIP)
+  set(system windows)
+elseif(APPLE)
+  set(CPACK_GENERATOR TGZ)
+  set(system macos)
+else()
+  set(CPACK_GENERATOR TGZ DEB)
+  set(system linux)
+endif()
 set(CPACK_PACKAGE_NAME backplane)
 set(CPACK_PACKAGE_VENDOR "The Backplane project")
 set(CPACK_PACKAGE_CONTACT "The Backplane project")
-set(CPACK_PACKAGE_FILE_NAME backplane-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_FILE_NAME backplane-${PROJECT_VERSION}-${system}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)

@@ -27,8 +27,10 @@ class Worker final : public Subject {
  public:
   Worker(const Target& target, core::Channel& channel) : Subject(target), channel_(channel) {}
 
+  /// Starts with the case whose index it is sent.
   [[noreturn]] void run(Span<const Case> cases) {
     try {
+      cases = cases.subspan(std::stoull(channel_.receive().value().at(0)));
       send(Message::opened, device().id());
       for (const Case& each : cases) run(each);
       // The process ends with the plugin open, as that of a careless host does.
@@ -69,9 +71,11 @@ class Worker final : public Subject {
 /// This process's end of a worker.
 class Child {
  public:
-  Child(const Target& target, Span<const Case> cases, std::chrono::seconds patience)
+  Child(const Target& target, Span<const Case> cases, std::size_t first, std::chrono::seconds patience)
       : patience_(patience),
-        process_([&](core::Channel& channel) { Worker(target, channel).run(cases); }) {}
+        process_([&](core::Channel& channel) { Worker(target, channel).run(cases); }) {
+    process_.channel().send({std::to_string(first)});
+  }
 
   /// Nothing if the worker has ended, or was silent until the deadline.
   std::optional<std::pair<Message, std::string>> receive() {
@@ -128,7 +132,7 @@ std::string run_cases(const Target& target, const std::vector<Case>& cases,
   };
 
   while (next < cases.size()) {
-    Child child(target, Span<const Case>(cases).subspan(next), deadline);
+    Child child(target, cases, next, deadline);
     Result opening{"lifecycle/open", Outcome::failed};
     if (!follow(child, opening)) {
       skip_while([] { return true; });

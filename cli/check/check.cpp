@@ -1,8 +1,8 @@
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "command.hpp"
 #include "conformance/supervisor.hpp"
+#include "platform/file.hpp"
 #include "platform/terminal.hpp"
 #include "text.hpp"
 
@@ -132,13 +132,13 @@ class Check final : public Command {
   }
 
   conformance::Target target_of(const SharedOptions& shared) const {
-    if (!std::filesystem::is_regular_file(plugin_)) {
+    if (!core::is_file(plugin_)) {
       fail(BP_BAD_FILE, "'", plugin_, "' is not a file; give the path of a plugin, such as ",
            "lib/backplane/libbackplane_cpu_generic.so");
     }
     conformance::Target target{shared.runtime, shared.device.empty() ? "auto" : shared.device,
                                shared.device_options};
-    target.runtime.plugin_paths = {std::filesystem::absolute(plugin_)};
+    target.runtime.plugin_paths = {core::absolute_path(plugin_)};
     // The trial is a case of its own, so that a plugin that fails it still gets a full report.
     target.runtime.skip_trials = true;
     return target;

@@ -64,7 +64,7 @@ void show_machine(Page& page, const Json& machine) {
 
   const Json& driver = machine.at("driver");
   if (driver.at("condition") == "missing") {
-    line("Driver", "no NVIDIA driver (libcuda.so.1) was found");
+    line("Driver", "no NVIDIA driver was found");
   } else {
     show_finding(page, "Driver", driver,
                  "NVIDIA" + with(" ", text(driver, "release")) +

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <memory>
 
 #include "platform/atomic_file.hpp"
@@ -38,7 +38,7 @@ bool write_to(const std::string& path, std::initializer_list<std::string_view> p
 std::string read_bytes(const std::string& path, std::uint64_t limit) {
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail_to("read", path, errno);
-  if (fs::is_character_file(path)) fail(BP_BAD_FILE, "'", path, "' is a device, not a file");
+  if (fs::is_character_file(to_path(path))) fail(BP_BAD_FILE, "'", path, "' is a device, not a file");
   const auto check_size = [&](std::uint64_t size) {
     if (size > limit) fail(BP_BAD_FILE, "'", path, "' is over the limit of ", limit >> 20, " MiB");
   };
@@ -59,7 +59,7 @@ std::string read_bytes(const std::string& path, std::uint64_t limit) {
 void write_bytes(const std::string& path, std::initializer_list<std::string_view> pieces) {
   // Renaming would replace a pipe, a device or a dangling link instead of writing to it.
   std::error_code ignored;
-  if (core::is_file(path) || !fs::exists(fs::symlink_status(path, ignored))) {
+  if (core::is_file(path) || !fs::exists(fs::symlink_status(to_path(path), ignored))) {
     core::write_atomically(path, {pieces.begin(), pieces.size()});
   } else if (!write_to(path, pieces)) {
     fail_to("write", path, errno);

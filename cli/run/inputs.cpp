@@ -1,7 +1,7 @@
 #include "inputs.hpp"
 
 #include <algorithm>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <optional>
 
 #include "file_bytes.hpp"
@@ -24,7 +24,7 @@ const Port* named_port(const std::vector<Port>& ports, const std::string& word) 
   }
   const std::size_t equals = word.find('=');
   std::error_code ignored;
-  if (!found && equals != std::string::npos && !std::filesystem::exists(word, ignored)) {
+  if (!found && equals != std::string::npos && !std::filesystem::exists(to_path(word), ignored)) {
     fail(BP_INVALID_ARGUMENT, "the model has no input '", word.substr(0, equals), "'; it takes ",
          list_ports(ports));
   }

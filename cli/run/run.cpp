@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 
 #include "command.hpp"
 #include "file_bytes.hpp"
@@ -75,12 +75,12 @@ void bind_call(const Call& call, const std::vector<Input>& inputs, Prepared& pre
 
 void make_directory(const std::string& directory) {
   std::error_code error;
-  std::filesystem::create_directories(directory, error);
+  std::filesystem::create_directories(to_path(directory), error);
   if (error) fail(BP_BAD_FILE, "cannot make the directory '", directory, "': ", error.message());
 }
 
 std::string output_path(const std::string& directory, std::size_t index) {
-  return std::filesystem::path(directory) / concat("output_", index, ".npy");
+  return to_utf8(to_path(directory) / concat("output_", index, ".npy"));
 }
 
 void write_outputs(const std::string& directory, const std::vector<HostTensor>& outputs) {
@@ -175,7 +175,7 @@ class Run final : public Command {
     }
     for (const std::string& target : targets) {
       for (const std::string& source : sources) {
-        if (std::error_code missing; !std::filesystem::equivalent(target, source, missing))
+        if (std::error_code missing; !std::filesystem::equivalent(to_path(target), to_path(source), missing))
           continue;
         throw UsageError(concat("'", target, "' is read by this run, and would be overwritten; ",
                                 "choose another --output-dir or --profile"));

@@ -1,6 +1,6 @@
 // The program in which the core runs what it does not yet trust. Only ChildProcess starts it:
 //
-//   backplane-helper MODE VERSION HOST_PID
+//   backplane-helper MODE VERSION HOST
 #include <cstdio>
 #include <string_view>
 
@@ -43,7 +43,7 @@ int main(int count, char** words) {
   // The channel stays open until the process ends, so that the host never cuts the last words off.
   Channel channel;
   const auto work = [&] {
-    channel = become_supervised_worker(static_cast<ProcessId>(*host));
+    channel = become_supervised_worker(static_cast<int>(*host));
     serve(words[1], words[2], channel);
   };
   const auto complain = [](const char* text) { std::fprintf(stderr, "%s\n", text); };

@@ -34,8 +34,12 @@ Link::Link(const Launch& launch, std::shared_ptr<Services> services, std::uint64
       deadline_(deadline_ms != 0 ? std::max(host_deadline_, time_to_start) : time_to_start),
       shared_(sizeof(IpcControlBlock)),
       control_(*reinterpret_cast<IpcControlBlock*>(shared_.data())),
-      process_(launch.helper, worker_mode, {shared_.take_descriptor().get()}) {
-  if (!process_.channel().send(launch.order, launch.image)) lose(nullptr);
+      process_(launch.helper, worker_mode) {
+  const Channel& channel = process_.channel();
+  if (!channel.send({}, shared_.take_descriptor().get()) ||
+      !channel.send(launch.order, launch.image)) {
+    lose(nullptr);
+  }
 }
 
 void Link::begin_serving(bool accelerator) {
@@ -107,7 +111,7 @@ void Link::sleep_until_answered(Mailbox& mailbox, std::uint32_t sequence, Durati
 
     check();
     forward_log();
-    if (await_input(process_.ended_descriptor(), Clock::now())) lose(nullptr);
+    if (process_.ends_by(Clock::now())) lose(nullptr);
     if (Clock::now() - start - extra > deadline_ && !answered()) lose_to_deadline();
     // A stray write in the worker may have undone the request, or hidden that its thread sleeps.
     mailbox.asked = sequence;
@@ -136,10 +140,10 @@ void Link::forward_log() {
   logged_ = control_.logged.load();
   Channel& channel = process_.channel();
   // Bounded, so that a worker that never stops talking still meets its deadline.
-  for (int i = 0; i < 4096 && await_input(channel.socket(), Clock::now()); ++i) {
+  for (int i = 0; i < 4096 && channel.has_input(); ++i) {
     const std::optional<Message> message = channel.receive(Clock::now() + 1s);
     if (!message || message->size() != 2 || message->front().size() != 1) {
-      const bool ended = await_input(process_.ended_descriptor(), Clock::now() + 1s);
+      const bool ended = process_.ends_by(Clock::now() + 1s);
       lose(ended ? nullptr : "sent a message that makes no sense");
     }
     services_->log(static_cast<unsigned char>(message->front()[0]), message->back());

@@ -12,6 +12,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "platform/futex.hpp"
+
 namespace backplane::core::isolation {
 
 /// An object or an address in the worker.
@@ -76,10 +78,10 @@ constexpr std::uint64_t seal_of(std::uint32_t sequence, std::uint64_t status, st
 /// Carries one call at a time, to a worker thread of its own. A call is in progress while `asked`
 /// is ahead of `answered`.
 struct Mailbox {
-  alignas(64) std::atomic<std::uint32_t> asked;
+  alignas(64) futex::SharedWord asked;
   std::atomic<std::uint32_t> host_sleeps;
   Request request;
-  alignas(64) std::atomic<std::uint32_t> answered;
+  alignas(64) futex::SharedWord answered;
   std::atomic<std::uint32_t> worker_sleeps;
   Reply reply;
   bp_error error;

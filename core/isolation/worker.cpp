@@ -7,7 +7,6 @@
 
 #include "isolation/dispatcher.hpp"
 #include "isolation/polling.hpp"
-#include "platform/child_process.hpp"
 #include "platform/shared_memory.hpp"
 #include "platform/supervisor.hpp"
 #include "runtime/services.hpp"
@@ -21,8 +20,7 @@ class Worker {
  public:
   explicit Worker(Channel& channel)
       : channel_(channel),
-        control_(*reinterpret_cast<IpcControlBlock*>(SharedMemory::map(
-            Descriptor(ChildProcess::first_extra_descriptor), sizeof(IpcControlBlock)))),
+        control_(*reinterpret_cast<IpcControlBlock*>(map_next(sizeof(IpcControlBlock)))),
         order_(receive()),
         image_(channel.take_descriptor()) {}
 
@@ -39,6 +37,12 @@ class Worker {
     std::optional<Message> message = channel_.receive();
     if (!message) leave_worker(1);
     return std::move(*message);
+  }
+
+  /// Maps the memory that the host has just sent.
+  std::byte* map_next(std::size_t bytes) {
+    receive();
+    return SharedMemory::map(channel_.take_descriptor(), bytes);
   }
 
   void await_call(Mailbox& mailbox, std::uint32_t sequence) const {
@@ -74,10 +78,7 @@ class Worker {
         start(static_cast<std::uint32_t>(first), static_cast<bp_log_level>(second));
         result = dispatcher_->offers();
         return BP_OK;
-      case Operation::map:
-        receive();
-        result = reinterpret_cast<Remote>(SharedMemory::map(channel_.take_descriptor(), first));
-        return BP_OK;
+      case Operation::map: result = reinterpret_cast<Remote>(map_next(first)); return BP_OK;
       case Operation::unmap:
         SharedMemory::unmap(reinterpret_cast<void*>(first), second);
         return BP_OK;

@@ -9,7 +9,7 @@ namespace backplane::core {
 
 std::vector<std::string> choose_plugin_paths(const std::vector<std::string>& from_host) {
   std::vector<std::string> given = from_host;
-  if (given.empty()) given = split(environment("BACKPLANE_PLUGIN_PATH"), ':');
+  if (given.empty()) given = split(environment("BACKPLANE_PLUGIN_PATH"), path_list_separator);
   if (given.empty()) return {core_directory() + "/backplane"};
   std::vector<std::string> paths;
   for (const std::string& entry : given) {

@@ -55,15 +55,15 @@ void attempt(const Code& code, const std::string& required, Call&& call) {
 
 Message LoadOrder::encode() const {
   require_intact(*image);
-  Message message{"load", image->path(), image->in_place() ? "in place" : "sealed", files.driver};
+  Message message{"load", image->path(), image->in_place() ? "in place" : "sealed", image->copy_path(), files.driver};
   message.insert(message.end(), files.libraries.begin(), files.libraries.end());
   return message;
 }
 
 LoadOrder LoadOrder::decode(const Message& message, Descriptor image) {
   const bool in_place = message.at(2) == "in place";
-  return {std::make_shared<Image>(message.at(1), File(std::move(image)), in_place),
-          {message.at(3), {message.begin() + 4, message.end()}}};
+  return {std::make_shared<Image>(message.at(1), File(std::move(image)), in_place, message.at(3)),
+          {message.at(4), {message.begin() + 5, message.end()}}};
 }
 
 LoadedPlugin::LoadedPlugin(const LoadOrder& order, std::shared_ptr<Services> services)
@@ -77,7 +77,7 @@ LoadedPlugin::LoadedPlugin(const LoadOrder& order, std::shared_ptr<Services> ser
   const std::string alias = image_->load_name();
   try {
     if (manifest.needs) manifest.needs->load(order.files);
-    library_ = std::make_unique<Library>(alias, Library::Stay::until_closed);
+    library_ = std::make_unique<Library>(alias, Library::Stay::until_closed, image_->path());
   } catch (const LinkError& error) {
     refuse_link(error, alias, image_->path());
   }

@@ -205,7 +205,7 @@ std::shared_ptr<const Image> Scan::image_of(Candidate& candidate) {
       } catch (const Error& error) {
         services_->log(BP_LOG_WARNING, concat(candidate.path,
                                               " is loaded in place, because it "
-                                              "cannot be copied to memory: ",
+                                              "cannot be copied: ",
                                               error.what()));
       }
     }

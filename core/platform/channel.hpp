@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,15 +19,18 @@ using Deadline = std::chrono::steady_clock::time_point;
 class Channel {
  public:
   Channel() = default;
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
-  static std::pair<Channel, Channel> pair();
+  /// A host's end knows the `peer` process, by its number or on Windows by a handle.
+  explicit Channel(Descriptor socket, int peer = -1) : socket_(std::move(socket)), peer_(peer) {}
 
-  /// Passes a copy of `descriptor` along, unless that is -1. False if the other end is gone.
+  /// A host passes a copy of `descriptor` along, unless that is -1. False if the other end is gone.
   bool send(const Message& message, int descriptor = -1) const;
 
   /// Nothing if the deadline passes, if the other end is gone or sends garbage, or if `alarm`
-  /// becomes readable first.
+  /// becomes ready first.
   std::optional<Message> receive(Deadline deadline = Deadline::max(), int alarm = -1);
+
+  /// Whether something has arrived, or the other end is gone.
+  bool has_input() const noexcept;
 
   /// The descriptor that came with the latest message.
   Descriptor take_descriptor() { return std::move(received_); }
@@ -34,13 +38,19 @@ class Channel {
   int socket() const { return socket_.get(); }
 
  private:
+  struct Header {
+    std::uint32_t magic;
+    std::uint32_t body_size;
+    std::int32_t descriptor;  ///< Its number in the receiver, where the sender chooses that.
+  };
+
+  // The system's part.
+  bool write(Header header, const std::string& body, int descriptor) const;
   bool read(void* target, std::size_t count, Deadline deadline, int alarm);
 
   Descriptor socket_;
   Descriptor received_;
+  int peer_ = -1;
 };
-
-/// Whether `descriptor` became readable or was closed before the deadline and before `alarm`.
-bool await_input(int descriptor, Deadline deadline, int alarm = -1) noexcept;
 
 }  // namespace backplane::core

@@ -4,7 +4,8 @@
 
 namespace backplane::core {
 
-/// Owns one of the system's handles to a file, a socket or shared memory, or none.
+/// Owns one of the system's handles to a file, a socket or shared memory, or none. On Windows it is
+/// a HANDLE, of which only 32 bits count.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -19,6 +20,7 @@ class Descriptor {
   ~Descriptor();
 
   int get() const noexcept { return number_; }
+  int release() noexcept { return std::exchange(number_, -1); }
   explicit operator bool() const noexcept { return number_ >= 0; }
 
  private:

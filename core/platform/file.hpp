@@ -1,4 +1,5 @@
 // Files and paths. Whatever opens one throws a Shortage if it cannot for want of a descriptor.
+// Paths are UTF-8. On Windows they may have any length, and those given back have forward slashes.
 #pragma once
 
 #include <backplane/abi/error.hpp>
@@ -6,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "platform/descriptor.hpp"
@@ -74,7 +76,10 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path);
 
 /// With every link resolved; the path itself if it leads nowhere.
 std::string real_path(const std::string& path);
+std::string real_path(const std::string& path, std::error_code& error);
 std::string absolute_path(const std::string& path);
+/// Whether it means the same in any working directory.
+bool is_absolute(std::string_view path);
 std::string directory_of(const std::string& path);
 std::string_view name_of(std::string_view path);
 

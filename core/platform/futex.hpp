@@ -13,8 +13,13 @@ using Word = std::atomic<std::uint32_t>;
 void wait(Word& word, std::uint32_t value);
 void wake_all(Word& word);
 
-/// The same for a word in SharedMemory, on which one thread sleeps at most.
-void wait_shared(Word& word, std::uint32_t value, std::chrono::nanoseconds limit);
-void wake_shared(Word& word);
+/// A word in SharedMemory, on which one thread sleeps at most.
+struct SharedWord : Word {
+  using Word::operator=;
+  Word sleeper;  ///< For a system that cannot wake another process by an address.
+};
+
+void wait_shared(SharedWord& word, std::uint32_t value, std::chrono::nanoseconds limit);
+void wake_shared(SharedWord& word);
 
 }  // namespace backplane::core::futex

@@ -10,18 +10,21 @@ namespace backplane::core {
 /// The bytes of a plugin that are vetted and then loaded. It must outlive the loaded library.
 class Image {
  public:
-  /// A copy in memory that nothing can change, and that still finds the libraries beside `path`.
+  /// A copy that nothing changes, and that still finds the libraries beside `path`. Linux has it in
+  /// memory, and other systems in the user's cache directory.
   /// Throws BP_FAILED if the system allows none.
   static std::shared_ptr<const Image> seal(const std::string& path, const File& source);
 
   /// `file` is a sealed copy or, with `in_place`, the file at `path` itself.
-  Image(std::string path, File file, bool in_place);
+  Image(std::string path, File file, bool in_place, std::string copy_path = {});
   Image(const Image&) = delete;
   Image& operator=(const Image&) = delete;
   ~Image();
 
   const std::string& path() const { return path_; }
   const File& file() const { return *file_; }
+  /// Empty unless it is a copy on the disk.
+  const std::string& copy_path() const { return copy_path_; }
   bool in_place() const { return in_place_; }
   /// Of the file at `path`, when the image was made.
   const FileIdentity& source() const { return source_; }
@@ -37,6 +40,7 @@ class Image {
   Image(std::string path, const FileIdentity& source, Shared* shared);
 
   std::string path_;
+  std::string copy_path_;
   FileIdentity source_;
   bool in_place_;
   Shared* shared_;

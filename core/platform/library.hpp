@@ -16,19 +16,30 @@ class FloatModeKeeper {
   FloatModeKeeper() { std::fegetenv(&saved_); }
   FloatModeKeeper(const FloatModeKeeper&) = delete;
   FloatModeKeeper& operator=(const FloatModeKeeper&) = delete;
-  ~FloatModeKeeper() { std::fesetenv(&saved_); }
+  ~FloatModeKeeper() {
+    std::fesetenv(&saved_);
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr(vector_mode_);
+#endif
+  }
 
  private:
   std::fenv_t saved_{};
+#if defined(__x86_64__)
+  unsigned vector_mode_ = __builtin_ia32_stmxcsr();  // MinGW's fesetenv leaves flushing on.
+#endif
 };
 
-/// The message is the dynamic linker's.
+/// The message is the dynamic linker's. It starts with "NAME:" if that library itself is missing.
 class LinkError : public Error {
  public:
   enum class Kind { missing_library, missing_symbol, other };
 
-  explicit LinkError(const std::string& message) : Error(BP_BAD_FILE, message) {}
-  Kind kind() const;
+  LinkError(Kind kind, const std::string& message) : Error(BP_BAD_FILE, message), kind_(kind) {}
+  Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
 };
 
 /// A loaded library, with every symbol bound and none made global.
@@ -36,8 +47,10 @@ class Library {
  public:
   enum class Stay { until_closed, for_good };
 
-  /// A name without a slash is looked for as a dependency would be. Throws LinkError or Shortage.
-  Library(const std::string& name, Stay stay);
+  /// A name without a slash is looked for as a dependency would be, which on Windows is never in
+  /// the working directory or on PATH. A copy is told the `original`, beside which its dependencies
+  /// lie. Throws LinkError or Shortage.
+  Library(const std::string& name, Stay stay, const std::string& original = {});
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   ~Library();

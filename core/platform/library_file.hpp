@@ -11,6 +11,8 @@ namespace backplane::core {
 
 /// How the names of this system's libraries end.
 extern const char* const library_suffix;
+/// Their format: "ELF", "PE" or "Mach-O".
+extern const char* const library_format;
 
 /// What a shared library says about itself.
 struct LibraryFile {
@@ -45,6 +47,7 @@ class LibraryFileError : public Error {
 
 inline constexpr std::uint64_t max_library_file_size = std::uint64_t{4} << 30U;
 
+/// Reads a library of this system's format.
 /// Executes nothing, trusts no size, and proves that the file is as long as its headers say.
 LibraryFile read_library_file(const ByteSource& source);
 

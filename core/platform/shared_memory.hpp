@@ -6,8 +6,8 @@
 
 namespace backplane::core {
 
-/// Zeroed memory that another process can map too. It has no name in the file system, and its size
-/// is sealed, so that the other process cannot take pages from under this one.
+/// Zeroed memory that another process can map too. It has no name in the file system, and the
+/// other process cannot change its size.
 class SharedMemory {
  public:
   /// Throws BP_OUT_OF_MEMORY. Pages are taken only when they are touched.

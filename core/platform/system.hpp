@@ -6,6 +6,14 @@
 
 namespace backplane::core {
 
+#if defined(_WIN32)
+inline constexpr char path_list_separator = ';';
+inline constexpr const char* program_suffix = ".exe";
+#else
+inline constexpr char path_list_separator = ':';
+inline constexpr const char* program_suffix = "";
+#endif
+
 /// Empty if it is not set, or if the process runs with raised privileges.
 std::string environment(const char* name);
 
@@ -20,7 +28,7 @@ std::string user_cache_directory();
 const char* this_architecture();
 /// Such as "Linux 6.1.0".
 std::string operating_system();
-/// Such as "2.36".
+/// That of glibc, such as "2.36". Empty on another system.
 std::string c_library_version();
 
 }  // namespace backplane::core

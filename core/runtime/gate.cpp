@@ -20,13 +20,15 @@ thread_local std::uint32_t depth = 0;
 thread_local bool logging = false;
 thread_local bool past_hold = false;
 
-bool is_due_for_hold() { return is_exiting() && !past_hold && depth == 0 && !logging; }
+bool is_due_for_hold() { return (state.load() & exiting) != 0 && !past_hold && depth == 0 && !logging; }
 
 bool waits_for_fork() { return depth == 0 && (state.load() & ~(exiting | exited)) >= one_fork; }
 
 }  // namespace
 
 void await_admission() {
+  // Any of them may have held a lock, or owed a result.
+  if (other_threads_were_killed()) fail(BP_SHUT_DOWN, "the process is exiting");
   if (logging) fail(BP_IN_USE, "a log callback must not call Backplane");
   while (waits_for_fork()) std::this_thread::sleep_for(std::chrono::microseconds(100));
   hold_during_exit();

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "platform/exit_hook.hpp"
+
 namespace backplane::core::gate {
 
 constexpr std::uint32_t exiting = 1U << 30;  ///< Calls in progress are being waited for.
@@ -17,9 +19,9 @@ constexpr std::uint32_t one_fork = 1U << 20;
 /// have nothing more to check while it is 0.
 inline constinit std::atomic<std::uint32_t> state{0};
 
-inline bool is_open() { return state.load() == 0; }
-inline bool is_exiting() { return (state.load() & exiting) != 0; }
-inline bool has_exited() { return (state.load() & exited) != 0; }
+inline bool is_open() { return state.load() == 0 && !other_threads_were_killed(); }
+inline bool is_exiting() { return (state.load() & exiting) != 0 || other_threads_were_killed(); }
+inline bool has_exited() { return (state.load() & exited) != 0 || other_threads_were_killed(); }
 
 /// Waits for a fork to end, and holds the thread if the process is exiting. Throws BP_IN_USE inside
 /// a log callback, where waiting for a lock could never end.

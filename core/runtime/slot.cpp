@@ -5,18 +5,25 @@
 #include <mutex>
 #include <utility>
 
+#include "platform/thread.hpp"
 #include "runtime/gate.hpp"
+#include "runtime/postponed.hpp"
 
 namespace backplane::core {
 namespace {
 
-constinit std::mutex mutex;
-static_assert(std::is_trivially_destructible_v<std::mutex>);
+/// It is never destroyed, since calls go on during the exit.
+std::mutex& table_mutex() {
+  alignas(std::mutex) static std::byte room[sizeof(std::mutex)];
+  static auto* const mutex = new (room) std::mutex;
+  return *mutex;
+}
+
 Slot* first_vacant = nullptr;
 std::uint32_t chunk_count = 0;
 
 Slot& take_vacant() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(table_mutex());
   if (first_vacant == nullptr) {
     if (chunk_count == std::size(slots::chunks)) {
       fail(BP_OUT_OF_MEMORY, "all ", Slot::index_mask + 1, " handles are in use; release some");
@@ -35,6 +42,11 @@ Slot& take_vacant() {
 
 void Slot::drop() noexcept {
   address = nullptr;
+  if (!holds_loader_lock()) {
+    close_postponed();
+  } else if (object && !survives_exit) {
+    postpone_closing(object->owners());
+  }
   object.reset();
 }
 
@@ -48,7 +60,7 @@ void Slot::vacate() noexcept {
   const std::uint64_t generation = (word.load() >> generation_shift) + 1;
   word = generation << generation_shift | vacant;
   if (generation << generation_shift == 0) return;  // Used up: its handles would come round again.
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(table_mutex());
   next_vacant = std::exchange(first_vacant, this);
 }
 
@@ -67,7 +79,7 @@ bp_handle slots::fill(Kind kind, std::shared_ptr<Object> object) {
   return tag | slot.index;
 }
 
-void slots::lock() noexcept { mutex.lock(); }
-void slots::unlock() noexcept { mutex.unlock(); }
+void slots::lock() noexcept { table_mutex().lock(); }
+void slots::unlock() noexcept { table_mutex().unlock(); }
 
 }  // namespace backplane::core

@@ -6,7 +6,7 @@
 #include <backplane/train.hpp>
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <fstream>
 
 namespace {
@@ -138,7 +138,7 @@ void tour(const Path& folder) {
   show_verdicts(runtime);
 
   const bp::Device device = runtime.open();
-  const bp::Session session(device, folder / "classifier.onnx");
+  const bp::Session session(device, bp::to_utf8(folder / "classifier.onnx"));
   classify(session, test, names);
   const bp::Trainer trainer = train(device, training, test);
 
@@ -155,7 +155,7 @@ void tour(const Path& folder) {
 }  // namespace
 
 int main(int count, char** words) try {
-  tour(count > 1 ? words[1] : "examples/demo");
+  tour(bp::to_path(count > 1 ? words[1] : "examples/demo"));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "backplane_demo: %s\n", error.what());
   return 1;

@@ -6,12 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(_WIN32)
+#define posix_memalign(at, alignment, bytes) !(*(at) = _aligned_malloc(bytes, alignment))
+#define aligned_free _aligned_free
+#else
+#define aligned_free free
+#endif
+
 struct bp_plugin_queue {
   bp_ticket last_ticket;
 };
 
-/* relu(relu(x)) is relu(x), so each output of a graph comes straight from an input or a constant.
- */
+/* relu(relu(x)) is relu(x), so each output comes straight from an input or a constant. */
 struct bp_plugin_plan {
   bp_plugin_queue* queue;
   uint32_t count;
@@ -66,9 +72,9 @@ static bp_status wait_on(bp_plugin_queue* queue, bp_ticket ticket, uint64_t ns, 
 static bp_status allocate(bp_plugin_device* device, uint64_t bytes, bp_plugin_buffer** buffer,
                           bp_error* error) {
   void* memory;
-  return allocated(*buffer = posix_memalign(&memory, 64, bytes) == 0 ? memory : NULL, error);
+  return allocated(*buffer = posix_memalign(&memory, 64, bytes) ? NULL : memory, error);
 }
-static void free_buffer(bp_plugin_device* device, bp_plugin_buffer* buffer) { free(buffer); }
+static void free_buffer(bp_plugin_device* device, bp_plugin_buffer* buffer) { aligned_free(buffer); }
 static bp_status copy(bp_plugin_queue* queue, const bp_copy* c, bp_ticket* ticket, bp_error* e) {
   memcpy(c->target.buffer ? address_of(c->target) : c->host_target,
          c->source.buffer ? address_of(c->source) : c->host_source, c->bytes);

@@ -3,7 +3,12 @@
 set(frozen ${CMAKE_CURRENT_SOURCE_DIR}/frozen)
 
 # With the frozen headers they stand for old binaries, and with today's for old source code.
-foreach(age binary source)
+# Release 1.0 had binaries for Linux alone.
+set(ages source)
+if(LINUX)
+  list(APPEND ages binary)
+endif()
+foreach(age IN LISTS ages)
   set(plugin negate_${age})
   backplane_add_plugin(${plugin} VERSION 1.0.0 FAMILY cpu PRIORITY 1 SOURCES frozen/plugin.cpp
                        OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/compatibility)
@@ -18,8 +23,10 @@ foreach(age binary source)
            COMMAND backplane_cli check $<TARGET_FILE:backplane_${plugin}>
                    --only neg/* --only lifecycle)
 endforeach()
-target_include_directories(backplane_negate_binary BEFORE PRIVATE ${frozen}/include)
-target_include_directories(old_binary_host BEFORE PRIVATE ${frozen}/include)
+if(LINUX)
+  target_include_directories(backplane_negate_binary BEFORE PRIVATE ${frozen}/include)
+  target_include_directories(old_binary_host BEFORE PRIVATE ${frozen}/include)
+endif()
 
 # Each function and constant of the frozen C headers, for layout_test.cpp.
 file(GLOB_RECURSE headers ${frozen}/include/*.h)

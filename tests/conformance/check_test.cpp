@@ -62,8 +62,13 @@ constexpr Bug bugs[] = {
     {"bfloat16_epilogue", "graph_matmul/precision_bf16", wrong},
     {"early_replacement", "graph_replace/float32", "(replaces %"},
 
+#if defined(_WIN32)
+    {"abort", "relu/float32/0", "during preparing\n    the process exited with status 3"},
+    {"killed", "relu/float32/0", "during the first run\n    the process was killed"},
+#else
     {"abort", "relu/float32/0", "during preparing\n    crashed with signal 6"},
     {"killed", "relu/float32/0", "during the first run\n    crashed with signal 9"},
+#endif
     {"quiet_exit", "relu/float32/0", "exited with status 0"},
     {"lost_device", "relu/float32/0", "fell off the bus"},
     {"broken_promise", "relu/float32/0", "no such \\x1"},

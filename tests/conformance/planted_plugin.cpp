@@ -1,9 +1,6 @@
 // A correct plugin, HONEST_PLUGIN, behind a layer that plants the one bug named in PLANTED_BUG.
 #include <backplane/kit/node.h>
 #include <backplane/plugin.h>
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <backplane/abi/float16.hpp>
 #include <backplane/abi/graph_storage.hpp>
@@ -13,6 +10,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <thread>
+
+#include "../support/system.hpp"
 
 namespace {
 
@@ -121,8 +121,8 @@ class Miscompiler {
 bp_status prepare(bp_plugin_queue* queue, const bp_graph* given,
                   bp_plugin_constant* const* constants, bp_plugin_plan** made, bp_error* error) {
   if (planted("abort")) std::abort();
-  if (planted("quiet_exit")) _exit(0);
-  while (planted("hang")) pause();
+  if (planted("quiet_exit")) std::_Exit(0);
+  while (planted("hang")) std::this_thread::sleep_for(std::chrono::hours(1));
   if (planted("chatter")) std::puts("preparing"), std::fflush(stdout);
   if (planted("broken_promise")) {
     copy_text("no such \x1b[2J kernel", error->text, sizeof error->text);
@@ -159,7 +159,7 @@ void spoil(const Plan& plan, const bp_plugin_binding* inputs, Span<float> y) {
 bp_status run(bp_plugin_plan* handle, const bp_plugin_binding* given,
               const bp_plugin_binding* outputs, bp_ticket* ticket, bp_error* error) {
   Plan& plan = plan_of(handle);
-  if (planted("killed")) std::raise(SIGKILL);
+  if (planted("killed")) backplane::testing::kill_process(getpid());
   if (planted("lost_device")) {
     copy_text("the device fell off the bus", error->text, sizeof error->text);
     return BP_DEVICE_LOST;
@@ -188,12 +188,9 @@ void release_plan(bp_plugin_plan* plan) {
 bp_status start(const bp_host_services* host, bp_plugin** plugin, bp_error* error) {
   if (planted("crash_at_start")) std::abort();
   if (planted("crash_at_exit")) std::atexit([] { std::abort(); });
-  if (planted("leaks_file")) open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (planted("stays_mapped")) {
-    Dl_info self;
-    dladdr(&honest, &self);
-    dlopen(self.dli_fname, RTLD_NOW | RTLD_NODELETE);
-  }
+  const std::string self = backplane::testing::library_at(&honest);
+  if (planted("leaks_file")) std::fopen(self.c_str(), "rb");
+  if (planted("stays_mapped")) backplane::testing::open_library(self);
   const bp_status status = honest->start(host, plugin, error);
   host_memory = static_cast<const bp_host_memory_extension*>(
       honest->find_extension(*plugin, BP_EXTENSION_HOST_MEMORY));
@@ -241,8 +238,9 @@ const void* find_extension(bp_plugin* /*plugin*/, const char* name) {
 }  // namespace
 
 BP_DEFINE_PLUGIN {
-  void* library = dlopen(std::getenv("HONEST_PLUGIN"), RTLD_NOW);
-  honest = reinterpret_cast<bp_plugin_entry>(dlsym(library, BP_PLUGIN_ENTRY_NAME))();
+  using namespace backplane::testing;
+  void* library = open_library(std::getenv("HONEST_PLUGIN"));
+  honest = reinterpret_cast<bp_plugin_entry>(find_symbol(library, BP_PLUGIN_ENTRY_NAME))();
   static bp_plugin_table table;
   table = *honest;
   table.name = BP_PLUGIN_NAME;

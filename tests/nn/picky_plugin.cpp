@@ -6,12 +6,13 @@
 //
 // With PICKY_TRAITS at 0 it claims no host memory, and so stands in for a GPU.
 #include <backplane/plugin.h>
-#include <dlfcn.h>
 
 #include <backplane/abi/graph_view.hpp>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+
+#include "../support/system.hpp"
 
 namespace {
 
@@ -56,13 +57,15 @@ bp_status run(bp_plugin_plan* plan, const bp_plugin_binding* inputs,
 
 BP_DEFINE_PLUGIN {
   // Tests load this plugin in place, so that it can tell where the build tree is.
-  Dl_info self{};
-  dladdr(&inner, &self);
-  const auto file = std::filesystem::path(self.dli_fname).parent_path() /
-                    "../../lib/backplane/libbackplane_cpu_generic.so";
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  using namespace backplane::testing;
+  const auto root = std::filesystem::path(library_at(&inner)).parent_path() / "../..";
+  void* library = nullptr;
+  for (const char* directory : {"lib", "bin"}) {
+    const auto file = root / directory / "backplane/libbackplane_cpu_generic" SO;
+    if (library == nullptr) library = open_library(file.lexically_normal().string());
+  }
   if (library == nullptr) return nullptr;
-  outer = inner = *reinterpret_cast<bp_plugin_entry>(dlsym(library, BP_PLUGIN_ENTRY_NAME))();
+  outer = inner = *reinterpret_cast<bp_plugin_entry>(find_symbol(library, BP_PLUGIN_ENTRY_NAME))();
   outer.name = BP_PLUGIN_NAME;
   outer.version = BP_PLUGIN_VERSION;
   outer.list_devices = list_devices;

@@ -1,7 +1,5 @@
 #include "onnx/reader.hpp"
 
-#include <sys/stat.h>
-
 #include <filesystem>
 
 #include "nn/rig.hpp"
@@ -213,10 +211,14 @@ TEST(Reader, SaysWhatAFileIsWhenItIsNoModel) {
   fs::resize_file(folder / "m.onnx", std::uint64_t{3} << 30);
   EXPECT_THAT(load_refusal(folder / "m.onnx"), is_bad_file("2 GiB"));
   EXPECT_THAT(load_refusal(folder / "none.onnx"),
-              AllOf(is_bad_file("none.onnx"), HasSubstr("No such file")));
+              AllOf(is_bad_file("none.onnx"), HasSubstr(no_file_words)));
   EXPECT_THAT(load_refusal(folder.path()), is_bad_file("directory"));
+#if defined(_WIN32)
+  EXPECT_THAT(load_refusal("NUL"), is_bad_file("not a regular file"));
+#else
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
   EXPECT_THAT(load_refusal(folder / "pipe"), is_bad_file("not a regular file"));
+#endif
 }
 
 class ExternalData : public ::testing::Test {
@@ -239,24 +241,37 @@ TEST_F(ExternalData, IsReadAtItsOffsetAndNotNeededAfterwards) {
   EXPECT_THAT(run_once(read, {2}, {1, 2}), ElementsAre(11, 22));
 }
 
+TEST_F(ExternalData, MayHaveAnyCharactersInItsNameAndItsFolders) {
+  write_file(root / "模型 😀/重み.bin", raw(Floats{10, 20}));
+  write_file(root / "模型 😀/é.onnx", sum_model(external("w", {2}, "重み.bin", "0")));
+  EXPECT_THAT(run_once(Model::load(root / "模型 😀/é.onnx"), {2}, {1, 2}), ElementsAre(11, 22));
+}
+
 TEST_F(ExternalData, MayNotLieOutsideTheModelsFolder) {
+#if defined(_WIN32)
+  const char* const indirect = "data\\..\\..\\outside.bin";
+#else
+  const char* const indirect = "link.bin";
   fs::create_symlink(root / "outside.bin", root / "model/link.bin");
+#endif
   for (const std::string& location :
-       Names{"../outside.bin", "data/../../outside.bin", root / "outside.bin", "link.bin"}) {
+       Names{"../outside.bin", "data/../../outside.bin", root / "outside.bin", indirect}) {
     EXPECT_THAT(load_refusal(write_model(location)), is_bad_file("outside the model's folder"))
         << location;
   }
 }
 
+#if !defined(_WIN32)
 TEST_F(ExternalData, MayBeLinkedIntoTheFolderThatTheModelIsLinkedInto) {
   fs::create_directory(root / "snapshot");
   fs::create_symlink(write_model("m.data"), root / "snapshot/m.onnx");
   fs::create_symlink("../model/data/w.bin", root / "snapshot/m.data");
   EXPECT_THAT(run_once(Model::load(root / "snapshot/m.onnx"), {2}, {1, 2}), ElementsAre(1, 12));
 }
+#endif
 
 TEST_F(ExternalData, IsNamedWhenItIsMissingShortOrAPointer) {
-  EXPECT_THAT(load_refusal(write_model("gone.bin")), is_bad_file("'gone.bin': No such file"));
+  EXPECT_THAT(load_refusal(write_model("gone.bin")), AllOf(is_bad_file("'gone.bin': "), HasSubstr(no_file_words)));
   EXPECT_THAT(load_refusal(write_model("data/w.bin", "8")), is_bad_file("cut short"));
   EXPECT_THAT(load_refusal(write_model("data/w.bin", "18446744073709551615")),
               is_bad_file("cut short"));

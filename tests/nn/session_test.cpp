@@ -1,6 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <numeric>
 #include <random>
 #include <thread>
@@ -387,6 +384,7 @@ TEST(Session, NamesTheDeclinedNodesWhenThereIsNoCpuToFallBackTo) {
               HasSubstr("BP_UNSUPPORTED: no device can run 1 of the model's steps: relu"));
 }
 
+#if !defined(_WIN32)
 TEST(Session, GoesOnInAForkedChild) {
   const Session session(make_runtime().open("cpu_generic"), wide_model());
   ASSERT_TRUE(gives_right_results(session, 1));
@@ -396,6 +394,7 @@ TEST(Session, GoesOnInAForkedChild) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
 }
+#endif
 
 TEST(Session, LetsTheProcessExitWhileAnotherThreadRunsIt) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

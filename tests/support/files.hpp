@@ -3,9 +3,14 @@
 #include <string>
 #include <string_view>
 
+#include "support/system.hpp"
+
 namespace backplane::testing {
 
+std::string this_program();
+
 /// A path in the build tree, such as "bin/backplane", found from the test program's own place.
+/// It is spelled as on Linux, and gives the place that the same file has on Windows.
 std::string build_path(std::string_view relative);
 
 /// A path in the source tree: where it was at build time, else the working directory.
@@ -22,6 +27,9 @@ class TemporaryDirectory {
   TemporaryDirectory(const TemporaryDirectory&) = delete;
   TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
   ~TemporaryDirectory();
+
+  /// The setting with which another process's first directories are those that exist here now.
+  static std::string lend_all();
 
   const std::string& path() const { return path_; }
   std::string operator/(std::string_view name) const { return path_ + "/" + std::string(name); }

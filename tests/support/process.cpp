@@ -9,6 +9,8 @@
 
 #include "support/files.hpp"
 
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration): not on macOS.
+
 namespace backplane::testing {
 
 ProcessResult run_process(const std::vector<std::string>& command,

@@ -47,10 +47,16 @@
   BP_PLUGIN_EXTRA "}"
 /* clang-format on */
 
-#if defined(__cplusplus)
-#define BP_DETAIL_PLUGIN_EXPORT extern "C" __attribute__((visibility("default")))
+#if defined(_WIN32)
+#define BP_DETAIL_PLUGIN_VISIBLE __declspec(dllexport)
 #else
-#define BP_DETAIL_PLUGIN_EXPORT __attribute__((visibility("default")))
+#define BP_DETAIL_PLUGIN_VISIBLE __attribute__((visibility("default")))
+#endif
+
+#if defined(__cplusplus)
+#define BP_DETAIL_PLUGIN_EXPORT extern "C" BP_DETAIL_PLUGIN_VISIBLE
+#else
+#define BP_DETAIL_PLUGIN_EXPORT BP_DETAIL_PLUGIN_VISIBLE
 #endif
 
 #define BP_DEFINE_PLUGIN                                                              \

@@ -1,31 +1,18 @@
 #include "platform/linux/elf.hpp"
 
-#include <backplane/abi/note.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
+
+#include "platform/formats/window.hpp"
 
 namespace backplane::core {
 namespace {
 
-static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8);
-
-using Cause = LibraryFileError::Kind;
-
 constexpr std::size_t max_segments = 256;
-constexpr std::size_t max_dependencies = 256;
 constexpr std::size_t max_versions = 1024;
-constexpr std::size_t max_notes_size = 4U << 20U;
 constexpr std::size_t max_dynamic_section_size = 64U << 10U;
-constexpr std::size_t max_string_length = 64U << 10U;
 constexpr std::uint64_t max_mapping_size = std::uint64_t{64} << 30U;
-
-template <class... Parts>
-[[noreturn]] void reject(Cause kind, Parts... parts) {
-  throw LibraryFileError(kind, concat(parts...));
-}
 
 std::string architecture_name(unsigned machine) {
   switch (machine) {
@@ -45,9 +32,9 @@ std::string bytes_of(const T* items, std::size_t count = 1) {
   return {reinterpret_cast<const char*>(items), count * sizeof(T)};
 }
 
-class Reader {
+class ElfReader : FileWindow {
  public:
-  explicit Reader(const ByteSource& source) : source_(source) {}
+  using FileWindow::FileWindow;
 
   LibraryFile read() {
     const Elf64_Ehdr header = read_header();
@@ -56,7 +43,8 @@ class Reader {
     check_sections(header);
     file_.executable_stack = asks_for_executable_stack(segments_);
     for (const Elf64_Phdr& segment : segments_) {
-      if (segment.p_type == PT_NOTE) read_notes(segment);
+      if (segment.p_type != PT_NOTE) continue;
+      read_notes(segment.p_offset, segment.p_filesz, segment.p_align == 8 ? 8 : 4, file_.notes);
     }
     const auto dynamic = std::ranges::find(segments_, Elf64_Word{PT_DYNAMIC}, &Elf64_Phdr::p_type);
     if (dynamic == segments_.end()) reject(Cause::not_a_library, "an ELF file that is not dynamic");
@@ -68,7 +56,7 @@ class Reader {
   std::vector<Patch> patches_for(const std::string& origin) {
     const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
     const auto round_up = [page](std::uint64_t at) { return (at + page - 1) / page * page; };
-    Elf64_Phdr added{PT_LOAD, PF_R, round_up(source_.size()), 0, 0, 0, 0, page};
+    Elf64_Phdr added{PT_LOAD, PF_R, round_up(size()), 0, 0, 0, 0, page};
     for (const Elf64_Phdr& segment : segments_) {
       if (segment.p_type != PT_LOAD) continue;
       added.p_vaddr = std::max(added.p_vaddr, round_up(segment.p_vaddr + segment.p_memsz));
@@ -79,7 +67,7 @@ class Reader {
     std::string strings;
     for (const std::uint64_t place : path_entries_) {
       auto entry = get<Elf64_Dyn>(place, "");
-      const std::string text = fill_in_origin(string_at(entry.d_un.d_val), origin);
+      const std::string text = fill_in_origin(name_at(entry.d_un.d_val), origin);
       entry.d_un.d_val = added.p_vaddr + table_size + strings.size() - strings_;
       strings.append(text).push_back('\0');
       patches.push_back({place, bytes_of(&entry)});
@@ -103,48 +91,8 @@ class Reader {
   }
 
  private:
-  void require_inside(std::uint64_t offset, std::uint64_t count, const char* what) const {
-    if (offset > max_library_file_size || count > max_library_file_size) {
-      reject(Cause::damaged, "headers that put ", what, " of ", count, " bytes at offset ", offset,
-             ", in a file of ", source_.size(), " bytes");
-    }
-    if (offset + count > source_.size()) {
-      reject(Cause::truncated, "a truncated file: it has ", source_.size(), " bytes, but ", what,
-             " ends at byte ", offset + count);
-    }
-  }
-
-  /// Valid until the next call. Neighbouring reads share one system call.
-  std::string_view bytes(std::uint64_t offset, std::uint64_t count, const char* what) {
-    constexpr std::uint64_t page = 4096;
-    require_inside(offset, count, what);
-    if (offset < window_start_ || offset + count > window_start_ + window_.size()) {
-      window_start_ = offset / page * page;
-      window_ = source_.read(window_start_, std::max(offset + count - window_start_, page));
-      if (offset + count > window_start_ + window_.size()) {
-        reject(Cause::truncated, "a file that was truncated while it was being read");
-      }
-    }
-    return std::string_view(window_).substr(offset - window_start_, count);
-  }
-
-  template <class T>
-  T get(std::uint64_t offset, const char* what) {
-    T value;
-    std::memcpy(&value, bytes(offset, sizeof value, what).data(), sizeof value);
-    return value;
-  }
-
   Elf64_Ehdr read_header() {
-    if (source_.size() == 0) reject(Cause::truncated, "an empty file");
-    const std::string_view start = bytes(0, std::min<std::uint64_t>(SELFMAG, source_.size()), "");
-    if (!std::string_view(ELFMAG).starts_with(start)) {
-      reject(Cause::not_a_library, source_.size(), " bytes that are not ELF, such as text or a ",
-             "library for another operating system");
-    }
-    if (source_.size() > max_library_file_size) {
-      reject(Cause::too_large, "a file of ", source_.size(), " bytes");
-    }
+    require_format("ELF", {ELFMAG});
     const auto header = get<Elf64_Ehdr>(0, "the ELF header");
     if (header.e_ident[EI_DATA] == ELFDATA2MSB) reject(Cause::foreign, "big-endian code");
     if (header.e_ident[EI_CLASS] == ELFCLASS32) {
@@ -188,27 +136,6 @@ class Reader {
     }
   }
 
-  void read_notes(const Elf64_Phdr& segment) {
-    note_bytes_ += segment.p_filesz;
-    if (note_bytes_ > max_notes_size) reject(Cause::too_large, note_bytes_, " bytes of notes");
-    const std::uint64_t alignment = segment.p_align == 8 ? 8 : 4;
-    const auto aligned = [&](std::uint64_t at) { return (at + alignment - 1) & ~(alignment - 1); };
-    for (std::uint64_t at = 0; at + sizeof(Elf64_Nhdr) <= segment.p_filesz;) {
-      const auto note = get<Elf64_Nhdr>(segment.p_offset + at, "a note");
-      const std::uint64_t owner = at + sizeof note;
-      const std::uint64_t payload = aligned(owner + note.n_namesz);
-      if (payload + note.n_descsz > segment.p_filesz) {
-        reject(Cause::damaged, "a note that overruns its segment of ", segment.p_filesz, " bytes");
-      }
-      if (bytes(segment.p_offset + owner, note.n_namesz, "a note") ==
-          std::string_view(BP_NOTE_OWNER, sizeof BP_NOTE_OWNER)) {
-        const std::string_view text = bytes(segment.p_offset + payload, note.n_descsz, "a note");
-        file_.notes.push_back({note.n_type, std::string(text.substr(0, text.find('\0')))});
-      }
-      at = aligned(payload + note.n_descsz);
-    }
-  }
-
   std::uint64_t offset_of(std::uint64_t address) const {
     for (const Elf64_Phdr& segment : segments_) {
       if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz) {
@@ -218,15 +145,7 @@ class Reader {
     reject(Cause::damaged, "a dynamic section that points outside the file");
   }
 
-  std::string string_at(std::uint64_t index) {
-    const std::uint64_t offset = offset_of(strings_ + index);
-    for (std::uint64_t count = 64; count <= max_string_length; count *= 4) {
-      const std::string_view text = bytes(offset, std::min(count, source_.size() - offset), "");
-      const std::size_t end = text.find('\0');
-      if (end != std::string_view::npos) return std::string(text.substr(0, end));
-    }
-    reject(Cause::damaged, "a name that has no end");
-  }
+  std::string name_at(std::uint64_t index) { return string_at(offset_of(strings_ + index)); }
 
   void read_dynamic(const Elf64_Phdr& segment) {
     if (segment.p_filesz > max_dynamic_section_size) {
@@ -253,8 +172,8 @@ class Reader {
       }
     }
     if (needed.size() > max_dependencies) reject(Cause::too_large, needed.size(), " dependencies");
-    for (const std::uint64_t name : needed) file_.needed.push_back(string_at(name));
-    if (runpath || rpath) file_.search_path = string_at(runpath ? *runpath : *rpath);
+    for (const std::uint64_t name : needed) file_.needed.push_back(name_at(name));
+    if (runpath || rpath) file_.search_path = name_at(runpath ? *runpath : *rpath);
     file_.search_path_first = !runpath;
     if (versions) read_versions(offset_of(*versions));
   }
@@ -274,24 +193,21 @@ class Reader {
       step = library.vn_next;
     }
     for (const std::uint64_t index : names) {
-      const std::string name = string_at(index);
+      const std::string name = name_at(index);
       if (name.starts_with(prefix)) file_.c_versions.push_back(name.substr(prefix.size()));
     }
   }
 
-  const ByteSource& source_;
-  std::string window_;
-  std::uint64_t window_start_ = 0;
   std::vector<Elf64_Phdr> segments_;
   std::vector<std::uint64_t> path_entries_;  ///< The offsets of those that may name $ORIGIN.
   std::uint64_t strings_ = 0;
-  std::uint64_t note_bytes_ = 0;
   LibraryFile file_;
 };
 
 }  // namespace
 
 const char* const library_suffix = ".so";
+const char* const library_format = "ELF";
 
 std::string fill_in_origin(std::string text, const std::string& origin) {
   for (const std::string_view token : {"$ORIGIN", "${ORIGIN}"}) {
@@ -309,10 +225,10 @@ LibraryFile LibraryFile::with_origin(const std::string& origin) const {
   return file;
 }
 
-LibraryFile read_library_file(const ByteSource& source) { return Reader(source).read(); }
+LibraryFile read_library_file(const ByteSource& source) { return ElfReader(source).read(); }
 
 std::vector<Patch> patches_for_origin(const ByteSource& source, const std::string& origin) {
-  Reader reader(source);
+  ElfReader reader(source);
   const LibraryFile file = reader.read();
   return file.with_origin(origin) != file ? reader.patches_for(origin) : std::vector<Patch>();
 }

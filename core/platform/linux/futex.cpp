@@ -19,11 +19,11 @@ void wait(Word& word, std::uint32_t value) { call(word, FUTEX_WAIT_PRIVATE, valu
 
 void wake_all(Word& word) { call(word, FUTEX_WAKE_PRIVATE, INT_MAX); }
 
-void wait_shared(Word& word, std::uint32_t value, std::chrono::nanoseconds limit) {
+void wait_shared(SharedWord& word, std::uint32_t value, std::chrono::nanoseconds limit) {
   const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
   call(word, FUTEX_WAIT, value, &timeout);
 }
 
-void wake_shared(Word& word) { call(word, FUTEX_WAKE, 1); }
+void wake_shared(SharedWord& word) { call(word, FUTEX_WAKE, 1); }
 
 }  // namespace backplane::core::futex

@@ -97,8 +97,11 @@ Image::Image(std::string path, const FileIdentity& source, Shared* shared)
       shared_(shared),
       file_(&shared->file) {}
 
-Image::Image(std::string path, File file, bool in_place)
-    : path_(std::move(path)), source_(file.identity()), in_place_(in_place) {
+Image::Image(std::string path, File file, bool in_place, std::string copy_path)
+    : path_(std::move(path)),
+      copy_path_(std::move(copy_path)),
+      source_(file.identity()),
+      in_place_(in_place) {
   shared_ = new Shared{std::move(file), "", source_};
   file_ = &shared_->file;
 }

@@ -41,6 +41,9 @@ void write_new_file(const fs::path& path, Span<const std::string_view> pieces) {
     require(piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file.get()) == 1);
   }
   require(std::fflush(file.get()) == 0 && ::fsync(::fileno(file.get())) == 0);
+#if defined(F_FULLFSYNC)
+  ::fcntl(::fileno(file.get()), F_FULLFSYNC);  // On macOS, fsync stops at the drive's cache.
+#endif
 }
 
 /// Makes a rename last. Not every file system can, and either file is whole, so it may fail.

@@ -1,5 +1,6 @@
 #include "platform/channel.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -7,19 +8,18 @@
 #include <cerrno>
 #include <cstring>
 
+#include "platform/posix/streams.hpp"
 #include "platform/posix/system_error.hpp"
 
 namespace backplane::core {
 namespace {
 
-// A frame is the magic number and the body's size, then each field behind its own size.
-constexpr std::uint32_t magic = 0x314D5042;
-constexpr std::uint32_t max_body_size = 1U << 20U;
-
-void append_number(std::string& bytes, std::size_t value) {
-  const auto number = static_cast<std::uint32_t>(value);
-  bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
-}
+// Without these flags, a program that another thread starts just then may inherit a descriptor.
+#if defined(SOCK_CLOEXEC) && defined(MSG_CMSG_CLOEXEC)
+constexpr int socket_flags = SOCK_CLOEXEC, receive_flags = MSG_CMSG_CLOEXEC;
+#else
+constexpr int socket_flags = 0, receive_flags = 0;
+#endif
 
 /// Bytes, with room for one descriptor beside them.
 struct SocketMessage {
@@ -37,6 +37,11 @@ struct SocketMessage {
 
 }  // namespace
 
+Descriptor kept_from_programs(int descriptor) noexcept {
+  fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  return Descriptor(descriptor);
+}
+
 bool await_input(int descriptor, Deadline deadline, int alarm) noexcept {
   using std::chrono::milliseconds;
   while (true) {
@@ -49,25 +54,18 @@ bool await_input(int descriptor, Deadline deadline, int alarm) noexcept {
   }
 }
 
-std::pair<Channel, Channel> Channel::pair() {
+std::pair<Descriptor, Descriptor> socket_pair() {
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+  if (socketpair(AF_UNIX, SOCK_STREAM | socket_flags, 0, ends) != 0) {
     fail_system(BP_FAILED, "connect to a helper process");
   }
-  return {Channel(Descriptor(ends[0])), Channel(Descriptor(ends[1]))};
+  return {kept_from_programs(ends[0]), kept_from_programs(ends[1])};
 }
 
-bool Channel::send(const Message& message, int descriptor) const {
-  std::string body;
-  for (const std::string& field : message) {
-    append_number(body, field.size());
-    body += field;
-  }
-  std::string frame;
-  append_number(frame, magic);
-  append_number(frame, body.size());
-  frame += body;
+bool Channel::has_input() const noexcept { return await_input(socket(), Deadline::clock::now()); }
 
+bool Channel::write(Header header, const std::string& body, int descriptor) const {
+  std::string frame = std::string(reinterpret_cast<const char*>(&header), sizeof header) + body;
   for (std::size_t done = 0; done < frame.size();) {
     SocketMessage packet(&frame[done], frame.size() - done);
     if (done == 0 && descriptor >= 0) {
@@ -91,7 +89,7 @@ bool Channel::read(void* target, std::size_t count, Deadline deadline, int alarm
   for (std::size_t done = 0; done < count;) {
     if (!await_input(socket(), deadline, alarm)) return false;
     SocketMessage packet(static_cast<char*>(target) + done, count - done);
-    const ssize_t got = recvmsg(socket(), &packet.header, MSG_CMSG_CLOEXEC);
+    const ssize_t got = recvmsg(socket(), &packet.header, receive_flags);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) return false;
     done += static_cast<std::size_t>(got);
@@ -99,30 +97,10 @@ bool Channel::read(void* target, std::size_t count, Deadline deadline, int alarm
     if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       int descriptor = -1;
       std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
-      received_ = Descriptor(descriptor);
+      received_ = kept_from_programs(descriptor);
     }
   }
   return true;
-}
-
-std::optional<Message> Channel::receive(Deadline deadline, int alarm) {
-  std::uint32_t head[2];
-  if (!read(head, sizeof head, deadline, alarm)) return std::nullopt;
-  if (head[0] != magic || head[1] > max_body_size) return std::nullopt;
-  std::string body(head[1], '\0');
-  if (!read(body.data(), body.size(), deadline, alarm)) return std::nullopt;
-
-  Message message;
-  for (std::string_view rest = body; !rest.empty();) {
-    std::uint32_t size = 0;
-    if (rest.size() < sizeof size) return std::nullopt;
-    std::memcpy(&size, rest.data(), sizeof size);
-    rest.remove_prefix(sizeof size);
-    if (size > rest.size()) return std::nullopt;
-    message.emplace_back(rest.substr(0, size));
-    rest.remove_prefix(size);
-  }
-  return message;
 }
 
 }  // namespace backplane::core

@@ -12,8 +12,11 @@
 #include <cstdio>
 
 #include "platform/fork.hpp"
+#include "platform/posix/streams.hpp"
 #include "platform/posix/system_error.hpp"
 #include "platform/supervisor.hpp"
+
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration): not on macOS.
 
 namespace backplane::core {
 namespace {
@@ -25,7 +28,7 @@ Deadline end_of_grace() { return Deadline::clock::now() + std::chrono::seconds(5
 /// settings. Its own process group keeps a Ctrl-C for the host from passing as a plugin's crash.
 pid_t spawn(const std::string& program, const std::string& mode,
             const std::vector<int>& descriptors) {
-  const int first = ChildProcess::channel_descriptor;
+  const int first = channel_descriptor;
   const int end = first + static_cast<int>(descriptors.size());
   // Copies above the target numbers, so that placing one cannot overwrite another.
   std::vector<Descriptor> copies;
@@ -45,7 +48,12 @@ pid_t spawn(const std::string& program, const std::string& mode,
   for (const Descriptor& copy : copies) {
     note(posix_spawn_file_actions_adddup2(&actions, copy.get(), target++));
   }
+  short flags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP;
+#if defined(POSIX_SPAWN_CLOEXEC_DEFAULT)
+  flags |= POSIX_SPAWN_CLOEXEC_DEFAULT;
+#else
   note(posix_spawn_file_actions_addclosefrom_np(&actions, end));
+#endif
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     note(posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0));
   }
@@ -57,8 +65,7 @@ pid_t spawn(const std::string& program, const std::string& mode,
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setflags(&attributes, flags);
 
   const char* words[] = {program.c_str(), mode.c_str(), BACKPLANE_VERSION, host.c_str(), nullptr};
   pid_t child = 0;
@@ -75,18 +82,18 @@ pid_t spawn(const std::string& program, const std::string& mode,
 
 /// The forked child's counterpart of the helper's main function.
 [[noreturn]] void run_forked(const std::function<void(Channel&)>& work, pid_t host,
-                             Channel far_channel, Channel far_lifeline) {
+                             Descriptor far_channel, Descriptor far_lifeline) {
   const auto supervised = [&] {
     // Copies above the target numbers, so that placing one cannot overwrite another.
     const auto copy = [](int number) {
-      return fcntl(number, F_DUPFD_CLOEXEC, ChildProcess::first_extra_descriptor);
+      return fcntl(number, F_DUPFD_CLOEXEC, lifeline_descriptor + 1);
     };
     const Descriptor output(copy(STDERR_FILENO));
     {
-      const Descriptor channel(copy(std::exchange(far_channel, {}).socket()));
-      const Descriptor lifeline(copy(std::exchange(far_lifeline, {}).socket()));
-      dup2(channel.get(), ChildProcess::channel_descriptor);
-      dup2(lifeline.get(), ChildProcess::lifeline_descriptor);
+      const Descriptor channel(copy(std::exchange(far_channel, {}).get()));
+      const Descriptor lifeline(copy(std::exchange(far_lifeline, {}).get()));
+      dup2(channel.get(), channel_descriptor);
+      dup2(lifeline.get(), lifeline_descriptor);
     }
     // Were it ignored, the supervisor could not read the worker's status.
     std::signal(SIGCHLD, SIG_DFL);
@@ -101,66 +108,77 @@ pid_t spawn(const std::string& program, const std::string& mode,
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::string& program, const std::string& mode,
-                           const std::vector<int>& extra)
-    : generation_(fork_generation()) {
-  auto [channel, far_channel] = Channel::pair();
-  auto [lifeline, far_lifeline] = Channel::pair();
-  std::vector<int> descriptors{far_channel.socket(), far_lifeline.socket()};
-  descriptors.insert(descriptors.end(), extra.begin(), extra.end());
-  supervisor_ = spawn(program, mode, descriptors);
-  channel_ = std::move(channel);
-  lifeline_ = std::move(lifeline);
+struct ChildProcess::State {
+  Channel lifeline;  ///< To the supervisor. It becomes readable when the worker has ended.
+  pid_t supervisor = 0;
+  std::uint32_t generation = fork_generation();
+
+  bool is_ours() const noexcept { return supervisor != 0 && generation == fork_generation(); }
+
+  void reap() noexcept {
+    if (!is_ours()) return;
+    // While the lifeline is silent the supervisor lives, so its number is still its own.
+    if (!await_input(lifeline.socket(), end_of_grace())) kill(supervisor, SIGKILL);
+    // This fails harmlessly if the host ignores SIGCHLD or has collected the process itself.
+    while (waitpid(supervisor, nullptr, 0) < 0 && errno == EINTR) {
+    }
+    supervisor = 0;
+  }
+};
+
+ChildProcess::ChildProcess(const std::string& program, const std::string& mode)
+    : state_(std::make_unique<State>()) {
+  auto [channel, far_channel] = socket_pair();
+  auto [lifeline, far_lifeline] = socket_pair();
+  state_->supervisor = spawn(program, mode, {far_channel.get(), far_lifeline.get()});
+  channel_ = Channel(std::move(channel), state_->supervisor);
+  state_->lifeline = Channel(std::move(lifeline), state_->supervisor);
 }
 
 ChildProcess::ChildProcess(const std::function<void(Channel&)>& work)
-    : generation_(fork_generation()) {
-  auto [channel, far_channel] = Channel::pair();
-  auto [lifeline, far_lifeline] = Channel::pair();
+    : state_(std::make_unique<State>()) {
+  auto [channel, far_channel] = socket_pair();
+  auto [lifeline, far_lifeline] = socket_pair();
   std::fflush(nullptr);
   const pid_t host = getpid();
   const pid_t child = fork();
   if (child < 0) fail_system(BP_FAILED, "fork");
   if (child == 0) {
-    channel = Channel();
-    lifeline = Channel();
+    channel = Descriptor();
+    lifeline = Descriptor();
     run_forked(work, host, std::move(far_channel), std::move(far_lifeline));
   }
-  supervisor_ = child;
-  channel_ = std::move(channel);
-  lifeline_ = std::move(lifeline);
+  state_->supervisor = child;
+  channel_ = Channel(std::move(channel), child);
+  state_->lifeline = Channel(std::move(lifeline), child);
 }
 
-ChildProcess::~ChildProcess() { reap(); }
+ChildProcess::~ChildProcess() {
+  let_go();
+  state_->reap();
+}
+
+bool ChildProcess::ends_by(Deadline deadline) const noexcept {
+  return await_input(state_->lifeline.socket(), deadline);
+}
+
+std::optional<Message> ChildProcess::receive(Deadline deadline) {
+  return channel_.receive(deadline, state_->lifeline.socket());
+}
 
 void ChildProcess::let_go() noexcept {
-  if (is_ours()) shutdown(lifeline_.socket(), SHUT_WR);
-}
-
-bool ChildProcess::is_ours() const noexcept {
-  return supervisor_ != 0 && generation_ == fork_generation();
+  if (state_->is_ours()) shutdown(state_->lifeline.socket(), SHUT_WR);
 }
 
 ChildProcess::Ending ChildProcess::end() {
-  if (!is_ours()) return {"has ended", ""};
+  if (!state_->is_ours()) return {"has ended", ""};
   let_go();
   const Deadline deadline = end_of_grace();
-  const std::optional<Message> report = lifeline_.receive(deadline);
-  if (Deadline::clock::now() >= deadline) kill(supervisor_, SIGKILL);
-  reap();
+  const std::optional<Message> report = state_->lifeline.receive(deadline);
+  if (Deadline::clock::now() >= deadline) kill(state_->supervisor, SIGKILL);
+  state_->reap();
   if (!report || report->size() != 4) return {"ended without a word", ""};
   return {(*report)[0], (*report)[1], (*report)[2], !(*report)[3].empty()};
-}
-
-void ChildProcess::reap() noexcept {
-  if (!is_ours()) return;
-  let_go();
-  // While the lifeline is silent the supervisor lives, so its number is still its own.
-  if (!await_input(lifeline_.socket(), end_of_grace())) kill(supervisor_, SIGKILL);
-  // This fails harmlessly if the host ignores SIGCHLD or has collected the process itself.
-  while (waitpid(supervisor_, nullptr, 0) < 0 && errno == EINTR) {
-  }
-  supervisor_ = 0;
 }
 
 }  // namespace backplane::core

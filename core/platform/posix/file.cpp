@@ -17,9 +17,14 @@ namespace backplane::core {
 namespace {
 
 FileIdentity identity_of(const struct stat& status) {
-  const auto changed = static_cast<std::uint64_t>(status.st_ctim.tv_sec) * 1'000'000'000U +
-                       static_cast<std::uint64_t>(status.st_ctim.tv_nsec);
-  return {status.st_dev, status.st_ino, static_cast<std::uint64_t>(status.st_size), changed};
+#if defined(__APPLE__)
+  const timespec time = status.st_ctimespec;
+#else
+  const timespec time = status.st_ctim;
+#endif
+  const auto changed = static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000U +
+                       static_cast<std::uint64_t>(time.tv_nsec);
+  return {static_cast<std::uint64_t>(status.st_dev), status.st_ino, static_cast<std::uint64_t>(status.st_size), changed};
 }
 
 [[noreturn]] void fail_on(const char* found, const std::string& cause = last_system_error()) {
@@ -61,16 +66,10 @@ File::File(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
   identity_ = identity_of(status);
 }
 
-std::string File::read(std::uint64_t offset, std::size_t count) const {
-  std::string bytes(offset < size() ? std::min<std::uint64_t>(count, size() - offset) : 0, '\0');
-  bytes.resize(read_into(offset, bytes.data(), bytes.size()));
-  return bytes;
-}
-
 std::size_t File::read_into(std::uint64_t offset, void* target, std::size_t count) const {
   std::size_t done = 0;
   while (done < count) {
-    const ssize_t got = pread(descriptor(), static_cast<char*>(target) + done, count - done,
+    const ssize_t got = pread(descriptor(), static_cast<char*>(target) + done, std::min<std::size_t>(count - done, INT_MAX),
                               static_cast<off_t>(offset + done));
     if (got == 0) break;
     if (got > 0) {
@@ -103,9 +102,11 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path) 
   return names;
 }
 
-std::string real_path(const std::string& path) {
+std::string real_path(const std::string& path, std::error_code& error) {
   char resolved[PATH_MAX];
-  return realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+  const bool found = realpath(path.c_str(), resolved) != nullptr;
+  error.assign(found ? 0 : errno, std::generic_category());
+  return found ? resolved : path;
 }
 
 std::string absolute_path(const std::string& path) {
@@ -115,6 +116,8 @@ std::string absolute_path(const std::string& path) {
   }
   return result;
 }
+
+bool is_absolute(std::string_view path) { return path.starts_with('/'); }
 
 std::string directory_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 

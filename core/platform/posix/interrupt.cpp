@@ -1,13 +1,16 @@
 #include "platform/interrupt.hpp"
 
 #include <pthread.h>
-#include <semaphore.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <thread>
+
+#include "platform/posix/streams.hpp"
 
 namespace backplane::core {
 namespace {
@@ -16,8 +19,8 @@ struct sigaction host_action;
 std::atomic<void (*)(std::uint64_t)> canceller;
 std::atomic<std::uint64_t> watched;
 std::atomic<bool> interrupted;
-sem_t wake;
-bool has_watcher;
+int bell = -1;  ///< A byte that is sent here wakes the watcher.
+int ear = -1;
 
 void on_interrupt(int signal, siginfo_t* info, void* context) {
   if ((host_action.sa_flags & SA_SIGINFO) != 0) {
@@ -27,14 +30,15 @@ void on_interrupt(int signal, siginfo_t* info, void* context) {
   }
   const int error = errno;
   interrupted = true;
-  sem_post(&wake);
+  send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
   errno = error;
 }
 
 /// Cancelling takes locks, which a signal handler must not.
-[[noreturn]] void cancel_when_woken() {
+void cancel_when_woken() {
   for (;;) {
-    sem_wait(&wake);
+    char byte = 0;
+    if (recv(ear, &byte, 1, 0) <= 0) return;
     // A run that is still being prepared does not hear the first request.
     for (std::uint64_t target = 0; interrupted && (target = watched) != 0;) {
       canceller.load()(target);
@@ -47,16 +51,20 @@ void start_watcher() {
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
     // Another thread has forked, as the child of a run that it does not have.
     if (watched.exchange(0) != 0) sigaction(SIGINT, &host_action, nullptr);
-    has_watcher = false;
+    if (bell < 0) return;
+    close(std::exchange(bell, -1));
+    close(ear);
   });
-  sem_init(&wake, 0, 0);
+  auto [sending, receiving] = socket_pair();
+  ear = receiving.get();
   std::thread([] {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, nullptr);
     cancel_when_woken();
   }).detach();
-  has_watcher = true;
+  bell = sending.release();
+  receiving.release();
 }
 
 }  // namespace
@@ -64,7 +72,7 @@ void start_watcher() {
 CancelOnInterrupt::CancelOnInterrupt(void (*cancel)(std::uint64_t), std::uint64_t target) {
   sigaction(SIGINT, nullptr, &host_action);
   if (host_action.sa_handler == SIG_DFL || host_action.sa_handler == SIG_IGN) return;
-  if (!has_watcher) start_watcher();
+  if (bell < 0) start_watcher();
   interrupted = false;
   canceller = cancel;
   watched = target;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "probe/cuda/names.hpp"
 #include "probe/version.hpp"
 
 namespace backplane::core::cuda {
@@ -56,8 +57,6 @@ struct Gpu {
   std::uint64_t memory = 0;
 };
 
-inline constexpr const char* driver_soname = "libcuda.so.1";
-
 /// Its version is the newest CUDA that it supports.
 struct Driver : Finding {
   std::string release;  ///< The package's number, such as 580.65.06, where the file's name has it.
@@ -73,13 +72,6 @@ struct VendorLibrary : Finding {
 /// In the order in which they must be loaded.
 inline constexpr std::array<std::string_view, 4> vendor_library_names = {"cudart", "cublasLt",
                                                                          "cublas", "cudnn"};
-
-/// Such as "libcudnn.so.9".
-inline std::string soname_of(std::string_view name, const Version& version) {
-  std::string soname = concat("lib", name, ".so.", version.major());
-  if (name != "cudart" || version.major() > 11) return soname;
-  return concat(soname, ".", version.major() == 11 ? 0 : version.minor());
-}
 
 struct Facts {
   Driver driver;

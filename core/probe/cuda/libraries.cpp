@@ -9,16 +9,16 @@
 namespace backplane::core::cuda {
 namespace {
 
-constexpr std::string_view cudnn_stem = "libcudnn.so.";
-
 /// From version 9, libcudnn only dispatches to parts that it opens by name at their first use.
 class CudnnParts {
  public:
   explicit CudnnParts(const std::string& dispatcher)
       : dispatcher_(dispatcher), graph_only_(environment("CUDNN_LIB_CONFIG") == "GRAPH_JIT_ONLY") {
     const std::string_view name = name_of(dispatcher);
-    if (!name.starts_with(cudnn_stem)) return;
-    major_ = Version::parse(name.substr(cudnn_stem.size())).value_or(Version{}).major();
+    const std::string stem = stem_of("cudnn");
+    if (!name.starts_with(stem)) return;
+    const std::string_view rest = name.substr(stem.size());
+    major_ = parse_number(rest.substr(0, rest.find('.'))).value_or(0);
     if (major_ < 9) return;
     // Each after those that it links.
     parts_ = {"graph", "engines_runtime_compiled"};
@@ -27,18 +27,13 @@ class CudnnParts {
     }
   }
 
-  /// A whole other installation on the linker's path would lend its parts to this dispatcher,
-  /// unless this one's are loaded first.
-  void load_if_overshadowed() const {
-    for (const std::string& directory : linker_directories()) {
-      const auto other = identify(concat(directory, "/", cudnn_stem, major_));
-      if (!other) continue;
-      if (other == identify(dispatcher_)) return;
-      for (const std::string& part : parts_) {
-        const std::string own = sibling(part);
-        if (!own.empty() && !is_loaded(soname(part).c_str())) open_for_good(own);
-      }
-      return;
+  /// Loads them first where the dispatcher would not find them, or would find others.
+  void load_if_needed() const {
+    if (cudnn_finds_its_parts && !is_overshadowed()) return;
+    for (const std::string& part : parts_) {
+      const std::string own = sibling(part);
+      if (own.empty() && part == "graph") return;  // The others link it, and `check` names it.
+      if (!own.empty() && !is_loaded(soname(part).c_str())) open_for_good(own);
     }
   }
 
@@ -52,6 +47,7 @@ class CudnnParts {
       blame(found, Condition::incomplete, concat(join(absent, ", "), " is not beside it"));
     }
     if (parts_.empty() || graph_only_) return absent.empty();
+    if (!cudnn_finds_its_parts && !absent.empty()) return false;
 
     // Only the check of `ops` survives the absence of `graph`, so it comes first.
     for (const auto& [part, symbol] : {std::pair{"ops", "cudnnOpsVersionCheck"},
@@ -91,6 +87,15 @@ class CudnnParts {
   }
 
  private:
+  /// A whole other installation on the linker's path would lend its parts to this dispatcher.
+  bool is_overshadowed() const {
+    for (const std::string& directory : linker_directories()) {
+      const auto other = identify(concat(directory, "/", soname_of("cudnn", {{major_}})));
+      if (other) return other != identify(dispatcher_);
+    }
+    return false;
+  }
+
   /// The first fault is the cause of the later ones.
   static void blame(VendorLibrary& found, Condition condition, const std::string& detail) {
     if (found.condition != Condition::usable) return;
@@ -99,7 +104,7 @@ class CudnnParts {
   }
 
   std::string soname(const std::string& part) const {
-    return concat("libcudnn_", part, ".so.", major_);
+    return soname_of("cudnn_" + part, {{major_}});
   }
 
   std::string sibling(const std::string& part) const {
@@ -109,7 +114,7 @@ class CudnnParts {
 
   /// The file that the dispatcher has taken, or will take.
   std::string in_use(const std::string& part) const {
-    const std::string stem = concat("libcudnn_", part, ".so");
+    const std::string stem = stem_of("cudnn_" + part);
     for (const std::string& path : loaded_libraries()) {
       if (name_of(path).starts_with(stem)) return path;
     }
@@ -196,7 +201,7 @@ std::vector<std::string> entries_of(const std::string& directory) {
 
 std::string open_for_good(const std::string& path_or_soname) {
   std::string path = absolute_path(Library(path_or_soname, Library::Stay::for_good).path());
-  CudnnParts(path).load_if_overshadowed();
+  CudnnParts(path).load_if_needed();
   return path;
 }
 
@@ -214,8 +219,12 @@ VendorLibrary identify_vendor_library(std::string_view name, const std::string& 
 }
 
 std::vector<std::string> vendor_directories(const std::string& root) {
-  std::vector<std::string> directories{root, root + "/lib", root + "/lib64"};
-  std::vector<std::string> packages{root};
+  std::vector<std::string> directories{root};
+  const auto add_folders = [&](const std::string& parent) {
+    for (const char* folder : library_folders) directories.push_back(concat(parent, '/', folder));
+  };
+  add_folders(root);
+  std::vector<std::string> packages{root, root + "/Lib/site-packages"};
   for (const std::string& entry : entries_of(root + "/lib")) {
     if (entry.starts_with("python")) {
       packages.push_back(concat(root, "/lib/", entry, "/site-packages"));
@@ -223,7 +232,7 @@ std::vector<std::string> vendor_directories(const std::string& root) {
   }
   for (const std::string& site : packages) {
     for (const std::string& package : entries_of(site + "/nvidia")) {
-      directories.push_back(concat(site, "/nvidia/", package, "/lib"));
+      add_folders(concat(site, "/nvidia/", package));
     }
   }
   return directories;
@@ -232,9 +241,9 @@ std::vector<std::string> vendor_directories(const std::string& root) {
 std::vector<std::string> environment_roots() {
   std::vector<std::string> roots;
   for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME", "CUDA_PATH"}) {
-    for (std::string& root : split(environment(name), ':')) {
+    for (std::string& root : split(environment(name), path_list_separator)) {
       // A relative entry, as PYTHONPATH often has, would load code from the working directory.
-      if (root.starts_with('/')) roots.push_back(std::move(root));
+      if (is_absolute(root)) roots.push_back(std::move(root));
     }
   }
   return roots;

@@ -61,7 +61,7 @@ std::vector<std::string> Needs::held_libraries() const {
     // A process has room for one cuDNN, whatever its major version.
     if (!path && need.name == "cudnn") {
       for (std::string& each : loaded_libraries()) {
-        if (name_of(each).starts_with("libcudnn.so")) path = std::move(each);
+        if (name_of(each).starts_with(stem_of("cudnn"))) path = std::move(each);
       }
     }
     held.push_back(path ? absolute_path(*path) : "");

@@ -47,7 +47,7 @@ std::vector<LibrarySearch::Directory> LibrarySearch::directories_for(
     front = all.insert(front, {std::move(path), true}) + 1;
   }
   for (std::string& path : linker_directories(query->file, origin)) {
-    if (path.starts_with('/')) all.push_back({std::move(path)});
+    if (is_absolute(path)) all.push_back({std::move(path)});
   }
   return all;
 }

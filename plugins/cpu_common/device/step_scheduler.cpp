@@ -1,6 +1,7 @@
 #include "device/step_scheduler.hpp"
 
 #include <backplane/abi/float_mode.hpp>
+#include <backplane/kit/system.hpp>
 #include <thread>
 
 namespace backplane::cpu {
@@ -52,7 +53,7 @@ void StepScheduler::open(std::uint32_t index, const Frame& frame, bool is_alone)
     note_end(index);
   }
   opened_.store(index + 1);
-  if (!is_alone) opened_.notify_all();
+  if (!is_alone) kit::wake_all(opened_);
 }
 
 /// Starts on the member's own share, whose data the last step tends to have left in its cache, and
@@ -91,7 +92,7 @@ std::uint32_t StepScheduler::wait_past(std::uint32_t seen) const {
     const Clock::time_point now = Clock::now();
     if (since == Clock::time_point()) since = now;
     if (now - since > yield_time) {
-      opened_.wait(seen);
+      kit::wait_while(opened_, seen);
     } else if (now - since > spin_time) {
       std::this_thread::yield();
     } else {

@@ -119,6 +119,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
   }
 }
 
+#if !defined(_WIN32)
 TEST_F(RunCommand, AWritePastTheLimitOnAFilesSizeIsAnErrorThatLeavesTheOldFile) {
   const std::string batch = ramp("batch.npy", {BP_F32, {64, 1, 28, 28}});
   const std::string old = file("elsewhere/old.npy", "precious");
@@ -131,6 +132,16 @@ TEST_F(RunCommand, AWritePastTheLimitOnAFilesSizeIsAnErrorThatLeavesTheOldFile) 
   EXPECT_THAT(result.out, HasSubstr("File too large"));
   EXPECT_EQ(read_file(old), "precious");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_ / "elsewhere"), {}), 1);
+}
+#endif
+
+TEST_F(RunCommand, TakesNamesThatAreNotAscii) {
+  const std::string model = file("模型 😀/é.onnx", read_file(model_));
+  const ProcessResult result = run({model, "--input", file("画像.png", read_file(boot_)),
+                                    "--output-dir", directory_ / "結果"});
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_THAT(result.out, HasSubstr("結果"));
+  EXPECT_THAT(read_file(directory_ / "結果/output_0.npy"), HasSubstr("NUMPY"));
 }
 
 TEST_F(RunCommand, WrongUsageGivesStatusTwo) {

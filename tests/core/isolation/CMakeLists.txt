@@ -7,8 +7,19 @@ function(add_fragile_plugin name)
 endfunction()
 
 add_fragile_plugin(fragile relu_on_cpu.c)
+
+backplane_add_test(isolation_test
+  SOURCES fault_test.cpp session_test.cpp transparency_test.cpp workers.cpp
+          workers_$<LOWER_CASE:${CMAKE_SYSTEM_NAME}>.cpp process_test.cpp
+  LIBRARIES Backplane::nn backplane_os
+  NEEDS backplane_helper backplane_cli ${backplane_plugins} backplane_fragile)
+if(NOT LINUX)
+  return()
+endif()
+
 add_fragile_plugin(fragile_gpu relu_on_gpu.cpp)
 target_link_libraries(backplane_fragile_gpu PRIVATE ${CMAKE_DL_LIBS})
+target_sources(isolation_test PRIVATE gpu_test.cpp)
 
 # Two plugins that need different builds of one library, which cannot share a process.
 foreach(name fragile_old fragile_new)
@@ -20,8 +31,4 @@ foreach(name fragile_old fragile_new)
   target_link_libraries(backplane_${name} PRIVATE ${name}_vendor)
 endforeach()
 
-backplane_add_test(isolation_test
-  SOURCES fault_test.cpp gpu_test.cpp process_test.cpp session_test.cpp transparency_test.cpp workers.cpp
-  LIBRARIES Backplane::nn
-  NEEDS backplane_helper backplane_cli ${backplane_plugins} backplane_fragile backplane_fragile_gpu
-        backplane_fragile_old backplane_fragile_new)
+add_dependencies(isolation_test backplane_fragile_gpu backplane_fragile_old backplane_fragile_new)

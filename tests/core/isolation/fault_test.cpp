@@ -1,11 +1,8 @@
-#include <unistd.h>
-
-#include <csignal>
-#include <filesystem>
 #include <future>
 #include <random>
 #include <thread>
 
+#include "platform/resources.hpp"
 #include "support/files.hpp"
 #include "workers.hpp"
 
@@ -44,7 +41,7 @@ TEST_P(IsolatedFault, LosesTheDeviceWithItsCauseAndAFreshWorkerServes) {
 
 INSTANTIATE_TEST_SUITE_P(
     Each, IsolatedFault,
-    ::testing::Values(Case{"Segfault", Fault::segfault, "SIGSEGV"},
+    ::testing::Values(Case{"Segfault", Fault::segfault, segfault_words},
                       Case{"Abort", Fault::abort, "the vendor's last words"},
                       Case{"Exit", Fault::exit, "exited with status 0"},
                       Case{"Hang", Fault::hang, "deadline of 1000 ms", 1s},
@@ -83,8 +80,8 @@ TEST(IsolatedDevice, WakesEveryCallerWhenItsWorkerDies) {
   std::future<std::string> callers[6];
   for (auto& caller : callers) caller = std::async(std::launch::async, failure_of, hang);
   std::this_thread::sleep_for(100ms);
-  kill(worker, SIGKILL);
-  for (auto& caller : callers) EXPECT_THAT(caller.get(), lost_because("SIGKILL"));
+  kill_process(worker);
+  for (auto& caller : callers) EXPECT_THAT(caller.get(), lost_because(killed_words));
 }
 
 TEST(IsolatedDevice, TurnsGarbageInSharedMemoryIntoErrorsAtWorst) {
@@ -103,7 +100,7 @@ TEST(IsolatedDevice, KeepsLentMemoryReadableAfterItsWorkerDies) {
   const Relu relu(Runtime(fragile_runtime()).open("cpu", isolated()));
   relu.verify();
   const Loan loan = relu.output.lend();
-  kill(worker_of(getpid()), SIGKILL);
+  kill_process(worker_of(getpid()));
   EXPECT_TRUE(eventually([&] { return failure_of([&] { relu.verify(); }) != "BP_OK"; }));
   EXPECT_EQ(loan.data<float>()[2], 3);
 }
@@ -126,17 +123,10 @@ void use_thoroughly(const Device& device, std::int64_t count, float offset) {
 }
 
 struct Resources {
-  Resources() {
-    const auto entries = [](const char* directory) {
-      return std::distance(std::filesystem::directory_iterator(directory), {});
-    };
-    descriptors = entries("/proc/self/fd");
-    threads = entries("/proc/self/task");
-  }
   bool operator==(const Resources&) const = default;
 
-  std::ptrdiff_t descriptors;
-  std::ptrdiff_t threads;
+  std::size_t descriptors = core::descriptor_count();
+  std::size_t threads = core::thread_count();
 };
 
 TEST(IsolatedDevice, SurvivesAThousandKillsAtRandomMoments) {
@@ -148,7 +138,7 @@ TEST(IsolatedDevice, SurvivesAThousandKillsAtRandomMoments) {
     const auto killer = std::async(std::launch::async,
                                    [worker = worker_of(getpid()), delay = random() % 6000 * 1us] {
                                      std::this_thread::sleep_for(delay);
-                                     kill(worker, SIGKILL);
+                                     kill_process(worker);
                                    });
     std::mt19937 sizes(random());
     return failure_of([&] {
@@ -161,11 +151,13 @@ TEST(IsolatedDevice, SurvivesAThousandKillsAtRandomMoments) {
   kill_one();
   std::this_thread::sleep_for(50ms);  // A thread that has been joined stays listed for a moment.
   const Resources before;
-  for (int i = 0; i < 1000; ++i) ASSERT_THAT(kill_one(), lost_because("SIGKILL")) << i;
+  for (int i = 0; i < 1000; ++i) ASSERT_THAT(kill_one(), lost_because(killed_words)) << i;
   EXPECT_GT(finished, 0);
   EXPECT_TRUE(eventually([&] { return Resources() == before; }));
   EXPECT_THAT(children_of(getpid()), IsEmpty());
-  EXPECT_FALSE(has_mapped(getpid(), "backplane-shared"));
+#if defined(__linux__)
+  EXPECT_FALSE(has_mapped(getpid(), " rw-s "));
+#endif
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // A plugin that fails on request (see fault.hpp). It is built like a GPU's: the host cannot address
 // its memory, and its work is queued. Its one operator is RELU, computed by the function that the
 // build names in FRAGILE_RELU.
-#include <unistd.h>
 
 #include <atomic>
 #include <backplane/kit/plugin_table.hpp>
@@ -11,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "../../support/system.hpp"
 #include "fault.hpp"
 
 /// Gives null, or the name of an error that is final.
@@ -21,12 +21,44 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void scribble_on_shared_memory(unsigned seed) {
-  std::mt19937 random(seed);
+#if defined(_WIN32)
+
+std::vector<void*> shared_memory() {
+  std::vector<void*> starts;
+  MEMORY_BASIC_INFORMATION region{};
+  for (char* at = nullptr; VirtualQuery(at, &region, sizeof region) != 0; at += region.RegionSize) {
+    const bool is_shared = region.Type == MEM_MAPPED && region.Protect == PAGE_READWRITE;
+    if (is_shared && region.RegionSize >= 1U << 16U) starts.push_back(at);
+  }
+  return starts;
+}
+
+void write_to_the_channel(std::string_view text) {
+  HANDLE channel = LongToHandle(std::atoi(std::strrchr(GetCommandLineA(), ' ')));
+  static OVERLAPPED transfer;
+  WriteFile(channel, text.data(), static_cast<DWORD>(text.size()), nullptr, &transfer);
+}
+
+#else
+
+std::vector<void*> shared_memory() {
+  std::vector<void*> starts;
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("backplane-shared") == std::string::npos) continue;
-    auto* words = reinterpret_cast<volatile std::uint32_t*>(std::stoull(line, nullptr, 16));
+    if (line.find(" rw-s ") == std::string::npos) continue;
+    starts.push_back(reinterpret_cast<void*>(std::stoull(line, nullptr, 16)));
+  }
+  return starts;
+}
+
+void write_to_the_channel(const char* text) { dprintf(3, "%s", text); }
+
+#endif
+
+void scribble_on_shared_memory(unsigned seed) {
+  std::mt19937 random(seed);
+  for (void* start : shared_memory()) {
+    auto* words = static_cast<volatile std::uint32_t*>(start);
     for (int i = 0; i < 1024; ++i) {
       if (random() % 4 <= seed % 4) words[i] = random() >> (random() % 32);
     }
@@ -71,16 +103,16 @@ class Queue : public kit::Queue {
  private:
   void commit(Fault fault, const float* x) {
     switch (fault) {
-      case Fault::segfault: std::raise(SIGSEGV); break;
+      case Fault::segfault: segfault(); break;
       case Fault::abort: std::fputs("the vendor's last words\n", stderr); std::abort();
-      case Fault::exit: _exit(0);
+      case Fault::exit: std::_Exit(0);
       case Fault::hang: std::this_thread::sleep_for(1h); break;
       case Fault::hang_in_queue: stuck_ = true; break;
       case Fault::sticky_error: fail(BP_DEVICE_LOST, "an illegal address");
       case Fault::late_error: failed_ = true; break;
       case Fault::scribble: scribble_on_shared_memory(static_cast<unsigned>(x[1])); break;
       case Fault::babble:
-        dprintf(3, "this is no message");
+        write_to_the_channel("this is no message");
         std::this_thread::sleep_for(1h);
         break;
       case Fault::log:

@@ -1,6 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <filesystem>
 #include <thread>
@@ -17,6 +14,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
 
+#if defined(__linux__)
 TEST(Worker, HoldsThePluginAndItsLibrariesInPlaceOfTheHost) {
   const Relu relu(Runtime(fragile_runtime()).open("fragile_old", isolated()));
   relu.verify();
@@ -25,12 +23,15 @@ TEST(Worker, HoldsThePluginAndItsLibrariesInPlaceOfTheHost) {
     EXPECT_FALSE(has_mapped(getpid(), file)) << file;
   }
 }
+#endif
 
 TEST(Worker, EndsWhenItsDeviceIsClosed) {
   const Runtime runtime(fragile_runtime());
   Relu(runtime.open("cpu", isolated())).verify();
   EXPECT_THAT(children_of(getpid()), IsEmpty());
-  EXPECT_FALSE(has_mapped(getpid(), "backplane-shared"));
+#if defined(__linux__)
+  EXPECT_FALSE(has_mapped(getpid(), " rw-s "));
+#endif
 }
 
 TEST(Worker, EndsAtShutdown) {
@@ -47,6 +48,7 @@ TEST(Worker, OutlivesTheThreadThatStartedIt) {
   Relu(std::move(device)).verify();
 }
 
+#if defined(__linux__)
 TEST(Worker, DiesWithAKilledHostAndLeavesNoFile) {
   const TemporaryDirectory home;
   int ready[2];
@@ -107,6 +109,7 @@ TEST(Worker, LetsPluginsWhoseLibrariesClashWorkSideBySide) {
   first.verify();
   second.verify();
 }
+#endif
 
 }  // namespace
 }  // namespace backplane::testing

@@ -35,7 +35,7 @@ TEST(IsolatedSession, ReportsTheFailedCallAndServesTheNextIfAskedToRecover) {
 TEST(IsolatedSession, StaysLostUnlessAskedToRecover) {
   const Session session(Runtime(fragile_runtime()).open("fragile:0", isolated()), relu_model());
   for (const float x : {trigger(Fault::segfault), 1.0F}) {
-    EXPECT_THAT(failure_of([&] { run(session, {x, 0, 0}); }), lost_because("SIGSEGV"));
+    EXPECT_THAT(failure_of([&] { run(session, {x, 0, 0}); }), lost_because(segfault_words));
   }
 }
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <gmock/gmock.h>
-#include <sys/types.h>
 
 #include <backplane/backplane.hpp>
 #include <functional>
 
 #include "fault.hpp"
 #include "support/failure.hpp"
+#include "support/system.hpp"
 
 namespace backplane::testing {
 
@@ -43,9 +43,13 @@ inline auto lost_because(const char* cause) {
 std::vector<pid_t> children_of(pid_t parent);
 /// The worker of a host that has exactly one.
 pid_t worker_of(pid_t host);
+
+#if defined(__linux__)
 bool is_running(pid_t process);
 /// Whether a file with `name` in its path is mapped into the process.
 bool has_mapped(pid_t process, const std::string& name);
+#endif
+
 /// Waits up to 20 seconds.
 bool eventually(const std::function<bool()>& condition);
 

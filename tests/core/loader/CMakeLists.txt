@@ -2,7 +2,8 @@ add_subdirectory(fixtures)
 
 backplane_add_test(loader_test
   SOURCES abi_growth_test.cpp cuda_stack_test.cpp doctor_test.cpp files_test.cpp fixtures.cpp
-          judge_test.cpp readers_test.cpp shortage_test.cpp trial_test.cpp
+          judge_test.cpp readers_test.cpp trial_test.cpp
+          $<IF:$<PLATFORM_ID:Windows>,dll_test.cpp,shortage_test.cpp>
   LIBRARIES Backplane::core backplane_core
   NEEDS loader_fixtures backplane_cli backplane_cpu_generic)
 if(BACKPLANE_SANITIZE)

@@ -1,6 +1,4 @@
 // The CUDA stack, played by fake libraries. Each test forks, since vendor libraries stay loaded.
-#include <dlfcn.h>
-#include <unistd.h>
 
 #include <filesystem>
 
@@ -29,7 +27,7 @@ class CudaStack : public PluginDirectory {
 
   void in_host(const std::function<void()>& body) const {
     in_child([&] {
-      setenv("LD_LIBRARY_PATH", concat(driver, ':', library_path).c_str(), 1);
+      setenv(BACKPLANE_SEARCH_VARIABLE, core::join({driver, library_path}, {&core::path_list_separator, 1}).c_str(), 1);
       for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME",
                                "CUDA_PATH", "CUDA_FORCE_PTX_JIT", "CUDNN_LIB_CONFIG"}) {
         unsetenv(name);
@@ -40,9 +38,9 @@ class CudaStack : public PluginDirectory {
 
   void expect_refused(const std::string& code, const Texts& words) const {
     in_host([&] {
-      const std::string text = refusal("cuda.so", code);
+      const std::string text = refusal("cuda" SO, code);
       for (const std::string& word : words) EXPECT_THAT(text, HasSubstr(word));
-      EXPECT_FALSE(is_mapped("libcu"));
+      EXPECT_FALSE(is_mapped(scratch.path()));
     });
   }
 
@@ -50,9 +48,9 @@ class CudaStack : public PluginDirectory {
   /// be that of the only cuDNN in the host.
   void expect_cudnn(std::uint64_t version) const {
     EXPECT_EQ(runtime().open("cuda").info().memory, version);
-    void* cudnn = dlopen("libcudnn.so.9", RTLD_NOW | RTLD_NOLOAD);
+    void* cudnn = find_loaded_library(LIBRARY("cudnn", "9"));
     ASSERT_NE(cudnn, nullptr);
-    EXPECT_EQ(reinterpret_cast<std::size_t (*)()>(dlsym(cudnn, "cudnnGetVersion"))(), version);
+    EXPECT_EQ(reinterpret_cast<std::size_t (*)()>(find_symbol(cudnn, "cudnnGetVersion"))(), version);
   }
 
   void expect_accepted() const {
@@ -72,7 +70,7 @@ TEST_F(CudaStack, AStackThatFitsIsAcceptedAndReported) {
     EXPECT_EQ(report.text("/machine/driver/cuda"), "13.0");
     EXPECT_EQ(report.text("/machine/gpus/0/capability"), "9.0");
     EXPECT_EQ(report.text("/machine/libraries/3/version"), "9.19.0");
-    EXPECT_EQ(report.text("/machine/libraries/3/path"), toolkit + "/libcudnn.so.9");
+    EXPECT_EQ(report.text("/machine/libraries/3/path"), toolkit + "/" LIBRARY("cudnn", "9"));
   });
 }
 
@@ -81,7 +79,7 @@ TEST_F(CudaStack, NoDriverIsAReasonOfItsOwn) {
   if (doctor({}).out.find("no NVIDIA driver") == std::string::npos) {
     GTEST_SKIP() << "this machine has a real driver";
   }
-  expect_refused("driver_missing", {"libcuda.so.1"});
+  expect_refused("driver_missing", {DRIVER});
 }
 
 TEST_F(CudaStack, EachFaultOfTheDriverHasItsOwnReasonWithTheFile) {
@@ -94,8 +92,8 @@ TEST_F(CudaStack, EachFaultOfTheDriverHasItsOwnReasonWithTheFile) {
                                       {"constructor=abort", "driver_crashed"},
                                       {"version=12080", "driver_too_old"}}) {
     write_driver(driver, {setting});
-    expect_refused(code, {setting == std::string("constructor=abort") ? "libcuda.so.1"
-                                                                      : driver + "/libcuda.so.1"});
+    expect_refused(code, {setting == std::string("constructor=abort") ? DRIVER
+                                                                      : driver + "/" DRIVER});
   }
 }
 
@@ -131,16 +129,16 @@ TEST_F(CudaStack, OfTwoGpusOnlyTheOneThatFitsIsOfferedOrTested) {
 
 TEST_F(CudaStack, ALibraryForAnotherCudaMajorIsRefusedButAnotherMinorIsFine) {
   write_cudnn(toolkit, 91900, 12090);
-  expect_refused("library_cuda_mismatch", {"CUDA 13", "CUDA 12.9", toolkit + "/libcudnn.so.9"});
+  expect_refused("library_cuda_mismatch", {"CUDA 13", "CUDA 12.9", toolkit + "/" LIBRARY("cudnn", "9")});
   write_cudnn(toolkit, 91900, 13020);
   expect_accepted();
-  write_library(toolkit + "/libcublas.so.13", {"version=130100", "cuda=12080"});
+  write_library(toolkit + "/" LIBRARY("cublas", "13"), {"version=130100", "cuda=12080"});
   expect_refused("library_cuda_mismatch", {"cuBLAS 13.1.0", "CUDA 12.8"});
 }
 
 TEST_F(CudaStack, AnOlderCudnnIsRefusedWithBothVersionsAndTheFile) {
   write_cudnn(toolkit, 90201, 13000);
-  expect_refused("library_too_old", {"9.19", "9.2.1", toolkit + "/libcudnn.so.9"});
+  expect_refused("library_too_old", {"9.19", "9.2.1", toolkit + "/" LIBRARY("cudnn", "9")});
 }
 
 TEST_F(CudaStack, ACudnnOfAnotherMajorIsFoundAndNamed) {
@@ -148,32 +146,40 @@ TEST_F(CudaStack, ACudnnOfAnotherMajorIsFoundAndNamed) {
   plugin.extra = R"(,"cuda":{"toolkit":"13.0","targets":["sm_90"],)"
                  R"("libraries":[{"name":"cudnn","built":"10.1.0","minimum":"10.1"}]})";
   add(plugin);
-  expect_refused("library_wrong_major", {"10.1", "9.19.0", toolkit + "/libcudnn.so.9"});
+  expect_refused("library_wrong_major", {"10.1", "9.19.0", toolkit + "/" LIBRARY("cudnn", "9")});
 }
 
 TEST_F(CudaStack, ALibraryThatCrashesOrDoesNotLoadIsNamed) {
-  write_library(toolkit + "/libcublas.so.13", {"constructor=segfault"});
-  expect_refused("library_broken", {toolkit + "/libcublas.so.13", "SIGSEGV"});
-  write_middle_library(toolkit + "/libcublas.so.13", "libabsent.so.1");
-  expect_refused("library_broken", {"libabsent.so.1"});
+  write_library(toolkit + "/" LIBRARY("cublas", "13"), {"constructor=segfault"});
+  expect_refused("library_broken", {toolkit + "/" LIBRARY("cublas", "13"), segfault_words});
+  write_middle_library(toolkit + "/" LIBRARY("cublas", "13"), LIBRARY("absent", "1"));
+  expect_refused("library_broken", {LIBRARY("absent", "1")});
 }
 
 TEST_F(CudaStack, AnyMissingPartOfCudnnIsNamed) {
   for (const char* part : {"graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled",
                            "engines_runtime_compiled"}) {
     write_cudnn(toolkit, 91900, 13000);
-    const std::string name = concat("libcudnn_", part, ".so.9");
+    const std::string name = library_name(concat("cudnn_", part), 9);
     fs::remove(concat(toolkit, '/', name));
     expect_refused("cudnn_incomplete", {name});
   }
 }
 
+#if defined(_WIN32)
+TEST_F(CudaStack, APartOfCudnnOfAnotherVersionIsNamedAndOneElsewhereIsNotUsed) {
+  write_library(driver + "/cudnn_ops64_9.dll", {"version=91400"});
+  expect_accepted();
+  expect_refused("cudnn_mixed", {write_library(toolkit + "/cudnn_ops64_9.dll", {"version=91400"})});
+}
+#else
 TEST_F(CudaStack, APartOfCudnnFromAnotherInstallationIsNamed) {
-  const std::string stray = write_library(driver + "/libcudnn_ops.so.9", {"version=91400"});
+  const std::string stray = write_library(driver + "/" LIBRARY("cudnn_ops", "9"), {"version=91400"});
   expect_refused("cudnn_mixed", {stray});
   fs::remove(stray);
-  expect_refused("cudnn_mixed", {write_library(driver + "/libcudnn_heuristic.so.9")});
+  expect_refused("cudnn_mixed", {write_library(driver + "/" LIBRARY("cudnn_heuristic", "9"))});
 }
+#endif
 
 TEST_F(CudaStack, EveryReasonIsGivenNotOnlyTheFirst) {
   write_driver(driver, {"version=12080", "gpu0=70"});
@@ -181,19 +187,19 @@ TEST_F(CudaStack, EveryReasonIsGivenNotOnlyTheFirst) {
   in_host([&] {
     const Runtime host = runtime();
     host.open("auto");
-    EXPECT_THAT(codes_of(verdict_on(Report(host), "cuda.so")),
+    EXPECT_THAT(codes_of(verdict_on(Report(host), "cuda" SO)),
                 ElementsAre("driver_too_old", "gpu_unsupported", "library_too_old",
                             "library_cuda_mismatch"));
   });
 }
 
 TEST_F(CudaStack, OfTwoToolkitsTheNewestThatFitsIsChosen) {
-  fs::remove(plugins / "cuda.so");
+  fs::remove(plugins / "cuda" SO);
   library_path.clear();
   for (const int major : {12, 13}) {
     PluginFixture plugin = cuda_fixture(major);
     plugin.settings = {concat("label=for ", major)};
-    plugin.write(concat(plugins / "cuda", major, ".so"));
+    plugin.write(concat(plugins / "cuda", major, SO));
     options.library_paths.push_back(concat(scratch / "cuda", major));
     write_toolkit(options.library_paths.back(), major * 1000);
   }
@@ -205,9 +211,9 @@ TEST_F(CudaStack, OfTwoToolkitsTheNewestThatFitsIsChosen) {
 TEST_F(CudaStack, TheHostsOwnCudnnIsUsedIfItFits) {
   write_cudnn(scratch / "host", 92000, 13000);
   in_host([&] {
-    setenv("LD_LIBRARY_PATH", concat(driver, ':', scratch / "host:", toolkit).c_str(), 1);
+    setenv(BACKPLANE_SEARCH_VARIABLE, core::join({driver, scratch / "host", toolkit}, {&core::path_list_separator, 1}).c_str(), 1);
     options.library_paths = {toolkit};
-    ASSERT_NE(dlopen((scratch / "host/libcudnn.so.9").c_str(), RTLD_NOW), nullptr);
+    ASSERT_NE(open_library(scratch / "host/" LIBRARY("cudnn", "9")), nullptr);
     expect_cudnn(92000);
   });
 }
@@ -216,11 +222,11 @@ TEST_F(CudaStack, ACudnnThatTheHostLoadedEvenAfterTheTrialIsAClash) {
   for (const int version : {91400, 8907}) {
     write_cudnn(scratch / "host", version, 13000);
     const std::string own =
-        scratch / (version < 10000 ? "host/libcudnn.so.8" : "host/libcudnn.so.9");
+        scratch / (version < 10000 ? "host/" LIBRARY("cudnn", "8") : "host/" LIBRARY("cudnn", "9"));
     in_host([&] {
       const Runtime host = runtime();
       ASSERT_EQ(host.devices("cuda").size(), 1U);
-      ASSERT_NE(dlopen(own.c_str(), RTLD_NOW), nullptr);
+      ASSERT_NE(open_library(own), nullptr);
       EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { host.open("cuda"); }),
                   AllOf(HasSubstr("library_clash"), HasSubstr(own), HasSubstr("isolated")));
     });
@@ -230,24 +236,26 @@ TEST_F(CudaStack, ACudnnThatTheHostLoadedEvenAfterTheTrialIsAClash) {
 TEST_F(CudaStack, AHostsCudnnForAnotherCudaMajorSaysWhatToInstall) {
   write_cudnn(scratch / "host", 91900, 12080);
   in_host([&] {
-    ASSERT_NE(dlopen((scratch / "host/libcudnn.so.9").c_str(), RTLD_NOW), nullptr);
+    ASSERT_NE(open_library(scratch / "host/" LIBRARY("cudnn", "9")), nullptr);
     EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("cuda"); }),
                 AllOf(HasSubstr("library_clash"), HasSubstr("for CUDA 12.8"),
                       HasSubstr("Install cuDNN 9.19 or a later 9.x, for CUDA 13")));
   });
 }
 
+#if !defined(_WIN32)
 TEST_F(CudaStack, ACudnnThatWasUpgradedUnderTheHostIsCaughtFromInside) {
   write_cudnn(toolkit, 91400, 13000);
   in_host([&] {
-    ASSERT_NE(dlopen((toolkit + "/libcudnn.so.9").c_str(), RTLD_NOW), nullptr);
-    ASSERT_NE(dlopen((toolkit + "/libcudnn_graph.so.9").c_str(), RTLD_NOW), nullptr);
+    ASSERT_NE(open_library(toolkit + "/" LIBRARY("cudnn", "9")), nullptr);
+    ASSERT_NE(open_library(toolkit + "/" LIBRARY("cudnn_graph", "9")), nullptr);
     fs::remove_all(toolkit);
     write_toolkit(toolkit, 13000);
     EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("cuda"); }),
                 AllOf(HasSubstr("library_clash"), HasSubstr("9.14.0")));
   });
 }
+#endif
 
 TEST_F(CudaStack, ADriverThatHangsOrCrashesIsAcceptedAfterItRecoversAndARescan) {
   options.trial_timeout = 1s;
@@ -277,8 +285,8 @@ class BusyGpu : public CudaStack {
   }
 
   void use_the_gpu() const {
-    void* library = dlopen((driver + "/libcuda.so.1").c_str(), RTLD_NOW);
-    reinterpret_cast<int (*)(unsigned)>(dlsym(library, "cuInit"))(0);
+    void* library = open_library(driver + "/" DRIVER);
+    reinterpret_cast<int (*)(unsigned)>(find_symbol(library, "cuInit"))(0);
   }
 
   std::string cure = scratch / "cure";
@@ -312,7 +320,7 @@ TEST_F(BusyGpu, ADriverThatCannotStartForWantOfMemoryIsAskedAgain) {
 }
 
 TEST_F(BusyGpu, CudnnIsNotBlamedWhenItsCheckFindsNoRoom) {
-  write_library(toolkit + "/libcudnn.so.9", {"version=91900", "cuda=13000", "check_status=5003"});
+  write_library(toolkit + "/" LIBRARY("cudnn", "9"), {"version=91900", "cuda=13000", "check_status=5003"});
   expect_accepted();
 }
 
@@ -367,7 +375,7 @@ TEST_F(CudaStack, AutoWarnsOnceOfAGpuThatItPassesOverAndOnlyIfThereIsOne) {
   write_driver(driver);
   write_cudnn(toolkit, 90201, 13000);
   expect_warnings(ElementsAre(AllOf(HasSubstr("passed over a GPU"), HasSubstr("library_too_old"))));
-  fs::resize_file(plugins / "cuda.so", 1000);
+  fs::resize_file(plugins / "cuda" SO, 1000);
   expect_warnings(ElementsAre(HasSubstr("file_truncated")));
 }
 
@@ -377,8 +385,8 @@ TEST_F(CudaStack, TheCommandSaysOnceThatAutoPassedOverAGpu) {
   const ProcessResult result =
       run_process({build_path("bin/backplane"), "run", source_path("examples/demo/classifier.onnx"),
                    "--input", source_path("examples/demo/ankle_boot.png"), "--plugins",
-                   plugins / "cuda.so", "--plugins", cpu},
-                  {"LD_LIBRARY_PATH=" + driver, "BACKPLANE_DEVICE=", "BACKPLANE_LOG="});
+                   plugins / "cuda" SO, "--plugins", cpu},
+                  {BACKPLANE_SEARCH_VARIABLE "=" + driver, "BACKPLANE_DEVICE=", "BACKPLANE_LOG="});
   EXPECT_EQ(result.status, 0) << result.err;
   EXPECT_THAT(result.err, HasSubstr("warning: 'auto' passed over a GPU"));
   EXPECT_EQ(result.err.find("driver_too_old"), result.err.rfind("driver_too_old"));
@@ -404,16 +412,18 @@ TEST_F(CudaStack, ARequestForTheCpuNeverTouchesCuda) {
   EXPECT_FALSE(fs::exists(marker));
 }
 
+#if !defined(_WIN32)
 TEST_F(CudaStack, AHostMayListDevicesAndThenForkAChildThatUsesTheGpu) {
   write_driver(driver, {"marker=" + marker});
   in_host([&] {
     const Runtime host = runtime();
     EXPECT_EQ(host.devices().size(), 2U);
     EXPECT_THAT(marks_of(marker, "cuInit"), AllOf(Not(IsEmpty()), Each(Ne(getpid()))));
-    EXPECT_FALSE(is_mapped("libcu"));
+    EXPECT_FALSE(is_mapped(scratch.path()));
     in_child([&] { EXPECT_STREQ(host.open("auto").info().id, "cuda:0"); });
   });
 }
+#endif
 
 TEST_F(CudaStack, LibrariesBesideThePluginWinOverAWholeOtherInstallation) {
   write_toolkit(plugins.path(), 13000);
@@ -429,12 +439,22 @@ TEST_F(CudaStack, LibrariesBesideThePluginWinOverAWholeOtherInstallation) {
 
 TEST_F(CudaStack, LibrariesFromPipAndCondaAreFoundWhereTheHostOrItsEnvironmentPoints) {
   library_path.clear();
+#if defined(_WIN32)
+  const std::string site = scratch / "venv/Lib/site-packages";
+  const std::string cuda = site + "/nvidia/cu13/bin/x86_64";
+  const std::string cudnn = site + "/nvidia/cudnn/bin";
+  const std::string conda = scratch / "conda/Library/bin";
+#else
   const std::string site = scratch / "venv/lib/python3.12/site-packages";
-  write_toolkit(site + "/nvidia/cu13/lib", 13000);
-  fs::remove(site + "/nvidia/cu13/lib/libcudnn.so.9");
-  write_cudnn(site + "/nvidia/cudnn/lib", 92200, 13000);
-  write_toolkit(scratch / "conda/lib", 13000);
-  write_cudnn(scratch / "conda/lib", 92200, 13000);
+  const std::string cuda = site + "/nvidia/cu13/lib";
+  const std::string cudnn = site + "/nvidia/cudnn/lib";
+  const std::string conda = scratch / "conda/lib";
+#endif
+  write_toolkit(cuda, 13000);
+  fs::remove(cuda + "/" LIBRARY("cudnn", "9"));
+  write_cudnn(cudnn, 92200, 13000);
+  write_toolkit(conda, 13000);
+  write_cudnn(conda, 92200, 13000);
   for (const auto& each : {std::pair{"VIRTUAL_ENV", scratch / "venv"},
                            {"PYTHONPATH", site},
                            {"CONDA_PREFIX", scratch / "conda"}}) {
@@ -448,7 +468,9 @@ TEST_F(CudaStack, LibrariesFromPipAndCondaAreFoundWhereTheHostOrItsEnvironmentPo
 }
 
 TEST_F(CudaStack, AnEnvironmentWhoseLibrariesDoNotFitIsPassedOver) {
-  write_cudnn(scratch / "site/nvidia/cudnn/lib", 91900, 12090);
+  for (const char* folder : {"lib", "bin"}) {
+    write_cudnn(scratch / "site/nvidia/cudnn/" + folder, 91900, 12090);
+  }
   options.library_paths = {scratch / "site"};
   in_host([&] {
     expect_cudnn(91900);
@@ -465,16 +487,16 @@ TEST_F(CudaStack, PluginsAreJudgedAgainstAnotherMachineWithoutRunning) {
   });
   PluginFixture fitting = cuda_fixture(12, R"("sm_80")");
   fitting.settings = {"marker=" + marker};
-  fitting.write(plugins / "cuda12.so");
+  fitting.write(plugins / "cuda12" SO);
   const Report report = Report::for_machine(runtime(), read_file(scratch / "theirs.json"), "auto");
-  EXPECT_THAT(codes_of(verdict_on(report, "cuda.so")), ::testing::Contains("driver_too_old"));
-  EXPECT_TRUE(verdict_on(report, "cuda12.so").accepted);
+  EXPECT_THAT(codes_of(verdict_on(report, "cuda" SO)), ::testing::Contains("driver_too_old"));
+  EXPECT_TRUE(verdict_on(report, "cuda12" SO).accepted);
   EXPECT_EQ(report.selected(), "cuda:0");
   EXPECT_FALSE(fs::exists(marker));
 
   // What lies beside a plugin goes with it.
   write_cudnn(plugins.path(), 90100, 12080);
-  EXPECT_THAT(codes_of(verdict_on(Report::for_machine(runtime(), report.json()), "cuda12.so")),
+  EXPECT_THAT(codes_of(verdict_on(Report::for_machine(runtime(), report.json()), "cuda12" SO)),
               ElementsAre("library_too_old"));
 }
 

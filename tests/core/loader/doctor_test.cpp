@@ -1,12 +1,14 @@
 // Reports, through the command and the API, on real and emulated CPUs.
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "core/loader/fixtures.hpp"
+
+#if !defined(_WIN32)
+#include <fcntl.h>
+#endif
 
 namespace backplane::testing {
 namespace {
@@ -31,7 +33,7 @@ TEST_F(Doctor, JsonStandsAloneAndHasThePromisedFields) {
   EXPECT_EQ(report.at("selected"), "good:0");
   EXPECT_TRUE(report.at("machine").at("cpu").at("features").is_array());
   const json& bad = report.at("plugins").at(0);
-  EXPECT_EQ(bad.at("file"), plugins / "bad.so");
+  EXPECT_EQ(bad.at("file"), plugins / "bad" SO);
   EXPECT_EQ(bad.at("name"), "bad");
   EXPECT_EQ(bad.at("accepted"), false);
   EXPECT_EQ(bad.at("reasons").at(0).at("code"), "self_test_failed");
@@ -43,10 +45,10 @@ TEST_F(Doctor, TheTextHasTheWholeStackInAHundredColumns) {
   PluginFixture plugin = cuda_fixture();
   plugin.extra += R"(,"build":{"compiler":"GNU 12.2"})";
   add(plugin);
-  write_file(plugins / (std::string(200, 'x') + ".so"), "text");
-  const std::string text = doctor({}, {"LD_LIBRARY_PATH=" + scratch / "toolkit"}).out;
+  write_file(plugins / (std::string(160, 'x') + SO), "text");
+  const std::string text = doctor({}, {BACKPLANE_SEARCH_VARIABLE "=" + scratch / "toolkit"}).out;
   for (const char* words :
-       {"CUDA up to 13.0", "Fake GPU 70", "9.19.0, built for CUDA 13.0", "libcudnn.so.9",
+       {"CUDA up to 13.0", "Fake GPU 70", "9.19.0, built for CUDA 13.0", LIBRARY("cudnn", "9"),
         "GNU 12.2", "gpu_unsupported", "remedy", "Selected for auto: good:0"}) {
     EXPECT_THAT(text, HasSubstr(words));
   }
@@ -54,8 +56,9 @@ TEST_F(Doctor, TheTextHasTheWholeStackInAHundredColumns) {
   for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 100U) << line;
 }
 
+#if !defined(_WIN32)
 TEST_F(Doctor, TextFromFilesStaysText) {
-  PluginFixture{"odd", 9, {"label=\x1b[2J"}}.write(plugins / "a\"\n\x1b[31m\xff.so");
+  PluginFixture{"odd", 9, {"label=\x1b[2J"}}.write(plugins / "a\"\n\x1b[31m\xff" SO);
   EXPECT_THAT(doctor({}).out, AllOf(HasSubstr("\\x1b[2J"), Not(HasSubstr("\x1b"))));
   EXPECT_EQ(json::parse(doctor({"--json"}).out).at("selected"), "odd:0");
 }
@@ -76,6 +79,7 @@ TEST_F(Doctor, ColourIsForTerminalsOnly) {
   EXPECT_THAT(on_terminal("1"), plain);
   EXPECT_THAT(doctor({}, {"TERM=xterm", "NO_COLOR="}).out, plain);
 }
+#endif
 
 TEST_F(Doctor, TheExitStatusSaysWhetherTheRequiredDevicesAreUsable) {
   add({.name = "gpu", .settings = {"start=fail"}, .family = "cuda"});
@@ -88,7 +92,7 @@ TEST_F(Doctor, TheExitStatusSaysWhetherTheRequiredDevicesAreUsable) {
   EXPECT_THAT(result.err, HasSubstr("'cuda' is required"));
   EXPECT_EQ(json::parse(result.out).at("selected"), "good:0");
 
-  fs::remove(plugins / "good.so");
+  fs::remove(plugins / "good" SO);
   const ProcessResult none = doctor({"--json"});
   EXPECT_EQ(none.status, 1);
   EXPECT_TRUE(json::parse(none.out).at("selected").is_null());
@@ -149,7 +153,7 @@ TEST_F(Reports, AReportOutlivesItsRuntimeAndAnswersJsonPointers) {
   EXPECT_EQ(bp_report_get(host.handle(), "", nullptr, 0, nullptr), BP_INVALID_HANDLE);
 }
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(__linux__)
 
 class EmulatedCpu : public PluginDirectory {
  protected:
@@ -199,8 +203,8 @@ TEST_F(EmulatedCpu, AFeatureThatTheSystemHasNotEnabledIsRefusedAsDisabled) {
 }
 
 TEST_F(EmulatedCpu, TheShippedPluginsLeaveCpuGenericToTheBaselineAndCudaNeedsNoVectorCode) {
-  fs::remove(plugins / "avx2.so");
-  fs::remove(plugins / "good.so");
+  fs::remove(plugins / "avx2" SO);
+  fs::remove(plugins / "good" SO);
   fs::copy(build_path("lib/backplane"), plugins.path());
   const json report = report_on(
       "qemu64", {"BACKPLANE_SKIP_TRIALS=1", "BACKPLANE_DEVICE=cpu", "CUDA_VISIBLE_DEVICES="});

@@ -1,12 +1,13 @@
 // What lies in the plugin paths, and which of it is chosen.
-#include <elf.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
 
 #include "core/loader/fixtures.hpp"
+
+#if defined(__linux__)
+#include <elf.h>
+#endif
 
 namespace backplane::testing {
 namespace {
@@ -41,16 +42,19 @@ TEST_F(Files, ACutFileIsRefusedAndNeverRuns) {
   const std::string whole = PluginFixture{"cut", 9, {"marker=" + marker}}.bytes();
   for (const std::size_t length : {std::size_t{0}, std::size_t{3}, std::size_t{40},
                                    std::size_t{200}, whole.size() / 2, whole.size() - 1}) {
-    write_file(plugins / "cut.so", whole.substr(0, length));
-    EXPECT_THAT(refusal("cut.so", "file_truncated"),
+    write_file(plugins / "cut" SO, whole.substr(0, length));
+    EXPECT_THAT(refusal("cut" SO, "file_truncated"),
                 HasSubstr(length == 0 ? "empty" : concat(length, " bytes")));
   }
+#if !defined(_WIN32)
   const std::size_t half = whole.size() / 2;
-  write_file(plugins / "cut.so", whole.substr(0, half) + std::string(whole.size() - half, '\0'));
-  EXPECT_THAT(refusal("cut.so", "file_truncated"), HasSubstr("zeros"));
+  write_file(plugins / "cut" SO, whole.substr(0, half) + std::string(whole.size() - half, '\0'));
+  EXPECT_THAT(refusal("cut" SO, "file_truncated"), HasSubstr("zeros"));
+#endif
   EXPECT_FALSE(fs::exists(marker));
 }
 
+#if !defined(_WIN32)
 TEST_F(Files, AFileOfAnotherKindIsRefusedByItsCause) {
   const std::string whole = PluginFixture{"other", 9}.bytes();
   constexpr std::size_t segment = sizeof(Elf64_Ehdr);
@@ -74,35 +78,37 @@ TEST_F(Files, AFileOfAnotherKindIsRefusedByItsCause) {
        "a segment"},
   };
   for (const auto& each : cases) {
-    write_file(plugins / "other.so", each.bytes);
-    EXPECT_THAT(refusal("other.so", each.code), HasSubstr(each.found));
+    write_file(plugins / "other" SO, each.bytes);
+    EXPECT_THAT(refusal("other" SO, each.code), HasSubstr(each.found));
   }
 }
+#endif
 
 TEST_F(Files, AFilePastTheSizeLimitIsRefusedUnread) {
   fs::resize_file(add({"huge", 9}), (std::uint64_t{4} << 30U) + 1);
-  EXPECT_THAT(refusal("huge.so", "file_too_large"), HasSubstr("4 GiB"));
+  EXPECT_THAT(refusal("huge" SO, "file_too_large"), HasSubstr("4 GiB"));
 }
 
 TEST_F(Files, ABadManifestIsRefusedByItsField) {
   add({.name = "bad", .version = "1.x"});
-  EXPECT_THAT(refusal("bad.so", "manifest_invalid"), HasSubstr("\"1.x\" as 'version'"));
+  EXPECT_THAT(refusal("bad" SO, "manifest_invalid"), HasSubstr("\"1.x\" as 'version'"));
   add({.name = "bad", .manifest = R"({"schema":2})"});
-  EXPECT_THAT(refusal("bad.so", "manifest_too_new"), HasSubstr("schema 2"));
+  EXPECT_THAT(refusal("bad" SO, "manifest_too_new"), HasSubstr("schema 2"));
 }
 
 TEST_F(Files, AnUnrelatedLibraryNeverRuns) {
-  write_library(plugins / "libother.so", {"marker=" + marker});
-  refusal("libother.so", "not_a_plugin");
+  write_library(plugins / "libother" SO, {"marker=" + marker});
+  refusal("libother" SO, "not_a_plugin");
   EXPECT_THAT(runtime().open("auto").passed_over(), IsEmpty());
   EXPECT_FALSE(fs::exists(marker));
 }
 
 TEST_F(Files, TheWorkingDirectoryIsNeverSearched) {
-  PluginFixture{"here", 999, {"marker=" + marker}}.write(scratch / "here.so");
+  PluginFixture{"here", 999, {"marker=" + marker}}.write(scratch / "here" SO);
   in_child([&] {
     fs::current_path(scratch.path());
-    for (const std::string& path : {std::string(), std::string(":"), ":" + plugins.path() + "::"}) {
+    const std::string colon(1, core::path_list_separator);
+    for (const std::string& path : {std::string(), colon, colon + plugins.path() + colon + colon}) {
       setenv("BACKPLANE_PLUGIN_PATH", path.c_str(), 1);
       EXPECT_THAT(Runtime().devices("here"), IsEmpty());
     }
@@ -112,7 +118,7 @@ TEST_F(Files, TheWorkingDirectoryIsNeverSearched) {
 }
 
 TEST_F(Files, TheHostsPathsBeatTheEnvironmentsAndStayPutWhenItChangesDirectory) {
-  PluginFixture{"other"}.write(scratch / "other.so");
+  PluginFixture{"other"}.write(scratch / "other" SO);
   in_child([&] {
     setenv("BACKPLANE_PLUGIN_PATH", scratch.path().c_str(), 1);
     EXPECT_THAT(ids_of(Runtime()), ElementsAre("other:0"));
@@ -123,26 +129,32 @@ TEST_F(Files, TheHostsPathsBeatTheEnvironmentsAndStayPutWhenItChangesDirectory) 
   });
 }
 
+#if !defined(_WIN32)
 TEST_F(Files, WhatIsNoRegularFileIsListedWithoutBlocking) {
-  ASSERT_EQ(mkfifo((plugins / "pipe.so").c_str(), 0600), 0);
-  fs::create_directory(plugins / "directory.so");
-  fs::create_symlink("nowhere", plugins / "dangling.so");
-  fs::create_symlink("loop.so", plugins / "loop.so");
-  fs::create_symlink("/dev/zero", plugins / "device.so");
+  ASSERT_EQ(mkfifo((plugins / "pipe" SO).c_str(), 0600), 0);
+  fs::create_directory(plugins / "directory" SO);
+  fs::create_symlink("nowhere", plugins / "dangling" SO);
+  fs::create_symlink("loop" SO, plugins / "loop" SO);
+  fs::create_symlink("/dev/zero", plugins / "device" SO);
   options.plugin_paths.push_back(scratch / "absent");
-  EXPECT_THAT(refusal("pipe.so", "unreadable"), HasSubstr("named pipe"));
-  EXPECT_THAT(refusal("directory.so", "unreadable"), HasSubstr("a directory"));
-  EXPECT_THAT(refusal("dangling.so", "unreadable"), HasSubstr("leads nowhere"));
-  EXPECT_THAT(refusal("loop.so", "unreadable"), HasSubstr("leads nowhere"));
-  EXPECT_THAT(refusal("device.so", "unreadable"), HasSubstr("a device"));
+  EXPECT_THAT(refusal("pipe" SO, "unreadable"), HasSubstr("named pipe"));
+  EXPECT_THAT(refusal("directory" SO, "unreadable"), HasSubstr("a directory"));
+  EXPECT_THAT(refusal("dangling" SO, "unreadable"), HasSubstr("leads nowhere"));
+  EXPECT_THAT(refusal("loop" SO, "unreadable"), HasSubstr("leads nowhere"));
+  EXPECT_THAT(refusal("device" SO, "unreadable"), HasSubstr("a device"));
   EXPECT_THAT(refusal("absent", "unreadable"), HasSubstr("No such file"));
 }
+#endif
 
 TEST_F(Files, APluginLoadsFromAPathOfAnyCharacters) {
+#if defined(_WIN32)
+  for (const char* name : {"a b", "q'&%PATH%", "模型 é 😀", "a;b"}) {
+#else
   for (const char* name :
        {"a b", "q\"\\'", "line\nbreak", "\xff\xfe", "$ORIGIN", "${LIB}", "a:b"}) {
+#endif
     for (const bool in_place : {false, true}) {
-      const std::string path = PluginFixture{"odd"}.write(concat(scratch / name, '/', name, ".so"));
+      const std::string path = PluginFixture{"odd"}.write(concat(scratch / name, '/', name, SO));
       options.plugin_paths = {scratch / name};
       options.load_in_place = in_place;
       const Runtime host = runtime();
@@ -162,25 +174,25 @@ TEST_F(Choice, PriorityDecidesWhateverTheFilesAreCalled) {
 
 TEST_F(Choice, VersionsAreComparedAsNumbers) {
   for (const std::string version : {"9.2", "10.2", "10.1.7"}) {
-    PluginFixture{"fast", 9, {"label=" + version}, version}.write(plugins / (version + ".so"));
+    PluginFixture{"fast", 9, {"label=" + version}, version}.write(plugins / (version + SO));
   }
   EXPECT_EQ(label_of(runtime()), "10.2");
   EXPECT_THAT(ids_of(runtime()), ElementsAre("fast:0", "good:0"));
 }
 
 TEST_F(Choice, TheFirstDirectoryWinsAndShadowsTheSecond) {
-  PluginFixture{"good", 1, {"label=copy", "marker=" + marker}}.write(scratch / "a_copy.so");
+  PluginFixture{"good", 1, {"label=copy", "marker=" + marker}}.write(scratch / "a_copy" SO);
   options.plugin_paths.push_back(scratch.path());
-  EXPECT_THAT(refusal("a_copy.so", "shadowed"), HasSubstr(plugins / "good.so"));
+  EXPECT_THAT(refusal("a_copy" SO, "shadowed"), HasSubstr(plugins / "good" SO));
   EXPECT_FALSE(fs::exists(marker));
   std::swap(options.plugin_paths[0], options.plugin_paths[1]);
   EXPECT_EQ(label_of(runtime()), "copy");
 }
 
 TEST_F(Choice, ARefusedCopyShadowsNothing) {
-  PluginFixture{"good", 1, {"start=fail"}}.write(scratch / "broken.so");
+  PluginFixture{"good", 1, {"start=fail"}}.write(scratch / "broken" SO);
   options.plugin_paths.insert(options.plugin_paths.begin(), scratch.path());
-  refusal("broken.so", "start_failed");
+  refusal("broken" SO, "start_failed");
 }
 
 TEST_F(Choice, ADeviceThatFailsToOpenIsPassedOverAndSaysSo) {
@@ -212,7 +224,7 @@ TEST_F(Choice, OnlyWhatARequestNeedsIsTriedAndOnlyOnce) {
 }
 
 TEST_F(Choice, ARequestThatMatchesNothingNamesWhatThereIs) {
-  write_file(plugins / "half.so", "\177ELF");
+  write_file(plugins / "half" SO, PluginFixture().bytes().substr(0, 4));
   EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { runtime().open("tpu"); }),
               AllOf(HasSubstr("'tpu'"), HasSubstr(plugins.path()), HasSubstr("good"),
                     HasSubstr("file_truncated")));
@@ -245,8 +257,8 @@ TEST_F(Replacement, OnlyVettedBytesRunWhenTheFileChangesAfterItsTrial) {
     add({});
     const Runtime host = runtime();
     ASSERT_EQ(host.devices().size(), 1U);
-    bad.write(plugins / (by_rename ? "new" : "good.so"));
-    if (by_rename) fs::rename(plugins / "new", plugins / "good.so");
+    bad.write(plugins / (by_rename ? "new" : "good" SO));
+    if (by_rename) fs::rename(plugins / "new", plugins / "good" SO);
     EXPECT_STREQ(host.open("auto").info().id, "good:0");
     EXPECT_FALSE(fs::exists(marker));
   }
@@ -267,35 +279,40 @@ TEST_F(Replacement, AFileToBeLoadedInPlaceIsRefusedIfItChangedAfterItsTrial) {
   options.load_in_place = true;
   const Runtime host = runtime();
   ASSERT_EQ(host.devices().size(), 1U);
+  fs::rename(plugins / "good" SO, plugins / "old");  // Windows replaces no file that is open.
   fs::rename(PluginFixture{"good", 1, {"marker=" + marker}}.write(plugins / "new"),
-             plugins / "good.so");
+             plugins / "good" SO);
   EXPECT_THAT(failure_of(BP_NO_DEVICE, [&] { host.open("auto"); }), HasSubstr("file_changed"));
   EXPECT_FALSE(fs::exists(marker));
 }
 
 TEST_F(Replacement, ALoadedPluginSurvivesItsReplacementAndARescanLoadsTheNewOneBesideIt) {
   for (const auto& [in_place, by_rename] : {std::pair{false, false}, {false, true}, {true, true}}) {
+#if defined(_WIN32) || defined(BACKPLANE_PLAIN_POSIX)
+    if (in_place) continue;  // There, the linker has one library for each path.
+#endif
     fs::remove(marker);
     options.load_in_place = in_place;
     add({"good", 1, {"label=old", "marker=" + marker}});
     const Runtime host = runtime();
     const Device old = host.open("auto");
-    EXPECT_EQ(is_mapped(plugins / "good.so"), in_place);
-    PluginFixture{"good", 1, {"label=new"}, "2.0"}.write(plugins / (by_rename ? "new" : "good.so"));
-    if (by_rename) fs::rename(plugins / "new", plugins / "good.so");
+    EXPECT_EQ(is_mapped(plugins / "good" SO), in_place);
+    PluginFixture{"good", 1, {"label=new"}, "2.0"}.write(plugins / (by_rename ? "new" : "good" SO));
+    if (by_rename) fs::rename(plugins / "new", plugins / "good" SO);
     EXPECT_EQ(label_of(host), "old");
     host.rescan();
     EXPECT_EQ(label_of(host), "new");
     host.shutdown();
     EXPECT_EQ(marks_of(marker, "stop").back(), getpid());
-    EXPECT_FALSE(is_mapped("good.so"));
+    EXPECT_FALSE(is_mapped("good" SO));
   }
 }
 
+#if !defined(_WIN32)
 TEST_F(Replacement, APluginThatFindsItsLibrariesByItsOwnPlaceSurvivesACopyOverIt) {
-  for (const char* needs : {"libleaf.so.1", "$ORIGIN/sub/libleaf.so.1", "${ORIGIN}/libleaf.so.1"}) {
-    write_library(plugins / "libleaf.so.1", {"version=42"});
-    write_library(plugins / "sub/libleaf.so.1", {"version=42"});
+  for (const char* needs : {LIBRARY("leaf", "1"), "$ORIGIN/sub/" LIBRARY("leaf", "1"), "${ORIGIN}/" LIBRARY("leaf", "1")}) {
+    write_library(plugins / LIBRARY("leaf", "1"), {"version=42"});
+    write_library(plugins / "sub/" LIBRARY("leaf", "1"), {"version=42"});
     PluginFixture plugin{
         .settings = {"label=old", "marker=" + marker}, .build = "origin", .needs = needs};
     add(plugin);
@@ -303,7 +320,7 @@ TEST_F(Replacement, APluginThatFindsItsLibrariesByItsOwnPlaceSurvivesACopyOverIt
       const Runtime host = runtime();
       const Device old = host.open("auto");
       EXPECT_EQ(old.info().memory, 42U);
-      write_file(plugins / "good.so", "");
+      write_file(plugins / "good" SO, "");
       EXPECT_EQ(label_of(host), "old");
       plugin.settings = {"label=new"};
       add(plugin);
@@ -314,6 +331,7 @@ TEST_F(Replacement, APluginThatFindsItsLibrariesByItsOwnPlaceSurvivesACopyOverIt
     });
   }
 }
+#endif
 
 }  // namespace
 }  // namespace backplane::testing

@@ -1,12 +1,12 @@
 #include "core/loader/fixtures.hpp"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <sstream>
+
+#include "platform/library.hpp"
 
 namespace backplane::testing {
 namespace {
@@ -67,6 +67,11 @@ std::string PluginFixture::write(const std::string& path) const {
   return path;
 }
 
+std::string library_name(const std::string& name, int major) {
+  std::string file = LIBRARY("N", "M");
+  return file.replace(file.find('M'), 1, concat(major)).replace(file.find('N'), 1, name);
+}
+
 std::string write_library(const std::string& path, const Texts& settings) {
   std::string file = template_of("vendor");
   fill_name(file, "library" + room + "1", file_name_of(path));
@@ -85,25 +90,25 @@ std::string write_middle_library(const std::string& path, const std::string& nee
 
 void write_driver(const std::string& directory, Texts settings) {
   settings.insert(settings.end(), {"version=13000", "gpu0=90"});
-  write_library(directory + "/libcuda.so.1", settings);
+  write_library(directory + "/" DRIVER, settings);
 }
 
 void write_cudnn(const std::string& directory, int version, int cuda) {
   const int major = version / (version < 10000 ? 1000 : 10000);
-  write_library(concat(directory, "/libcudnn.so.", major), library_settings(version, cuda));
+  write_library(directory + "/" + library_name("cudnn", major), library_settings(version, cuda));
   if (major < 9) return;
   for (const char* part : {"graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled",
                            "engines_runtime_compiled"}) {
-    write_library(concat(directory, "/libcudnn_", part, ".so.", major),
+    write_library(directory + "/" + library_name(concat("cudnn_", part), major),
                   library_settings(version, cuda));
   }
 }
 
 void write_toolkit(const std::string& directory, int cuda) {
   const int major = cuda / 1000;
-  write_library(concat(directory, "/libcudart.so.", major), library_settings(cuda, cuda));
+  write_library(directory + "/" + library_name("cudart", major), library_settings(cuda, cuda));
   for (const char* name : {"cublas", "cublasLt"}) {
-    write_library(concat(directory, "/lib", name, ".so.", major),
+    write_library(directory + "/" + library_name(name, major),
                   library_settings(major * 10000 + 100, cuda));
   }
   write_cudnn(directory, 91900, cuda);
@@ -122,7 +127,7 @@ PluginFixture cuda_fixture(int toolkit_major, const std::string& targets) {
                           R"(],"libraries":[)", libraries,
                           R"({"name":"cudnn","built":"9.19.0","minimum":"9.19"}]})"),
           .build = "linked",
-          .needs = "libcudnn.so.9"};
+          .needs = LIBRARY("cudnn", "9")};
 }
 
 Report::Plugin verdict_on(const Report& report, const std::string& file_name) {
@@ -150,6 +155,26 @@ std::string failure_of(bp_status status, const std::function<void()>& body) {
   return "";
 }
 
+#if defined(_WIN32)
+void in_child(const std::function<void()>& body) {
+  constexpr int passed_in_child = 77;
+  const auto& test = *::testing::UnitTest::GetInstance()->current_test_info();
+  static std::map<const void*, int> calls;
+  const std::string call = concat(++calls[&test]);
+  const std::string wanted = kit::environment_variable("BACKPLANE_TEST_CHILD");
+  if (wanted.empty()) {
+    const ProcessResult child = run_process(
+        {this_program(), concat("--gtest_filter=", test.test_suite_name(), '.', test.name())},
+        {"BACKPLANE_TEST_CHILD=" + call, TemporaryDirectory::lend_all()});
+    EXPECT_EQ(child.status, passed_in_child) << child.out << child.err;
+  } else if (wanted == call) {
+    const int earlier_failures = test.result()->total_part_count();
+    capture_status(body, [](const char* text) { ADD_FAILURE() << text; });
+    std::fflush(nullptr);
+    std::_Exit(test.result()->total_part_count() == earlier_failures ? passed_in_child : 1);
+  }
+}
+#else
 void in_child(const std::function<void()>& body) {
   std::fflush(nullptr);
   const pid_t child = fork();
@@ -163,6 +188,7 @@ void in_child(const std::function<void()>& body) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0) << "the forked process failed";
 }
+#endif
 
 std::vector<int> marks_of(const std::string& marker, const std::string& stage) {
   std::vector<int> processes;
@@ -175,9 +201,15 @@ std::vector<int> marks_of(const std::string& marker, const std::string& stage) {
 }
 
 bool is_mapped(const std::string& part_of_path) {
+#if defined(_WIN32)
+  return std::ranges::any_of(core::loaded_libraries(), [&](const std::string& path) {
+    return path.find(part_of_path) != std::string::npos;
+  });
+#else
   std::stringstream maps;
   maps << std::ifstream("/proc/self/maps").rdbuf();
   return maps.str().find(part_of_path) != std::string::npos;
+#endif
 }
 
 PluginDirectory::PluginDirectory() {

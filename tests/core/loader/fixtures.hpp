@@ -8,8 +8,18 @@
 #include <string>
 #include <vector>
 
+#include "platform/search_variable.hpp"
+#include "platform/system.hpp"
 #include "support/files.hpp"
 #include "support/process.hpp"
+
+#if defined(_WIN32)
+#define DRIVER "nvcuda.dll"
+#define C_LIBRARY "msvcrt.dll"
+#else
+#define DRIVER "libcuda.so.1"
+#define C_LIBRARY "libm.so.6"
+#endif
 
 namespace backplane::testing {
 
@@ -34,6 +44,9 @@ struct PluginFixture {
   std::string write(const std::string& path) const;
 };
 
+/// Such as "libcudnn.so.9" or "cudnn64_9.dll".
+std::string library_name(const std::string& name, int major);
+
 /// The file's name becomes its soname.
 std::string write_library(const std::string& path, const Texts& settings = {});
 /// One that links `needs` in turn.
@@ -55,7 +68,8 @@ Texts codes_of(const Report::Plugin& plugin);
 /// The message of the Error that the body must throw, with that status.
 std::string failure_of(bp_status status, const std::function<void()>& body);
 
-/// Runs assertions in a forked process, for those that change a process for good.
+/// Runs assertions in a forked process, for those that change a process for good. On Windows the
+/// test runs again in a new process, in the same directories, and skips to this call.
 void in_child(const std::function<void()>& body);
 
 /// The processes that left that stage's mark in a `marker` file.
@@ -70,7 +84,7 @@ class PluginDirectory : public ::testing::Test {
   PluginDirectory();
 
   std::string add(const PluginFixture& plugin) const {
-    return plugin.write(plugins / (plugin.name + ".so"));
+    return plugin.write(plugins / (plugin.name + SO));
   }
   Runtime runtime() const { return Runtime(options); }
 

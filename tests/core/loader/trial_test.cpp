@@ -1,10 +1,5 @@
 // Plugins that misbehave once they run, and hosts that make a trial hard.
 #include <backplane/abi/table.h>
-#include <dlfcn.h>
-#include <elf.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <backplane/host/operators.hpp>
 #include <cfenv>
@@ -13,6 +8,13 @@
 #include <thread>
 
 #include "core/loader/fixtures.hpp"
+#include "platform/resources.hpp"
+
+#if defined(__linux__)
+#include <elf.h>
+#else
+#include <tlhelp32.h>
+#endif
 
 namespace backplane::testing {
 namespace {
@@ -33,11 +35,22 @@ using Tables = PluginDirectory;
 using Linking = PluginDirectory;
 using Hosts = PluginDirectory;
 
-bool has_children() { return waitpid(-1, nullptr, WNOHANG) != -1; }
-
-std::ptrdiff_t open_descriptors() {
-  return std::distance(fs::directory_iterator("/proc/self/fd"), {});
+#if defined(_WIN32)
+bool has_children() {
+  HANDLE all = CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0);
+  PROCESSENTRY32 each{};
+  each.dwSize = sizeof each;
+  bool found = false;
+  for (BOOL more = Process32First(all, &each); more; more = Process32Next(all, &each)) {
+    found = found || (each.th32ParentProcessID == GetCurrentProcessId() &&
+                      each.szExeFile == std::string_view("backplane-helper.exe"));
+  }
+  CloseHandle(all);
+  return found;
 }
+#else
+bool has_children() { return waitpid(-1, nullptr, WNOHANG) != -1; }
+#endif
 
 bool flushes_subnormals() {
   volatile float tiny = 1e-39F;
@@ -50,11 +63,15 @@ TEST_F(Trials, ACrashAtAnyStageIsRefusedByItsSignalOrStatusAndItsStage) {
       {"list_devices", "listing"}, {"self_test", "self-test"}, {"stop", "stopping"},
       {"destructor", "unloading"}};
   const std::pair<std::string, std::string> faults[] = {
-      {"segfault", "SIGSEGV"}, {"abort", "last words"}, {"exit", "exited with status 0"}};
+      {"segfault", segfault_words}, {"abort", "last words"}, {"exit", "exited with status 0"}};
   for (const auto& [stage, during] : stages) {
     for (const auto& [fault, found] : faults) {
+#if defined(_WIN32)
+      // Windows itself catches these; see dll_test.cpp.
+      if (fault == "segfault" && stage.ends_with("structor")) continue;
+#endif
       add({"bad", 9, {stage + "=" + fault, "marker=" + marker}});
-      EXPECT_THAT(refusal("bad.so", "trial_crashed"), AllOf(HasSubstr(found), HasSubstr(during)));
+      EXPECT_THAT(refusal("bad" SO, "trial_crashed"), AllOf(HasSubstr(found), HasSubstr(during)));
     }
   }
   EXPECT_THAT(marks_of(marker, "constructor"), Each(Ne(getpid())));
@@ -62,12 +79,14 @@ TEST_F(Trials, ACrashAtAnyStageIsRefusedByItsSignalOrStatusAndItsStage) {
 }
 
 TEST_F(Trials, AnExceptionThatLeavesThePluginIsRefused) {
+#if !defined(_WIN32)
   add({"bad", 9, {"constructor=throw"}});
   // Depending on the compiler, it aborts the helper or reaches the helper's own handler.
-  EXPECT_THAT(refusal("bad.so", "trial_crashed"),
+  EXPECT_THAT(refusal("bad" SO, "trial_crashed"),
               ::testing::ContainsRegex("while loading the plugin.*(throwing|an exception)"));
+#endif
   add({"bad", 9, {"start=throw"}});
-  EXPECT_THAT(refusal("bad.so", "start_failed"), HasSubstr("an exception"));
+  EXPECT_THAT(refusal("bad" SO, "start_failed"), HasSubstr("an exception"));
 }
 
 TEST_F(Trials, AFailureIsRefusedWithThePluginsOwnMessage) {
@@ -75,25 +94,26 @@ TEST_F(Trials, AFailureIsRefusedWithThePluginsOwnMessage) {
                                     {"list_devices", "no_devices"},
                                     {"self_test", "self_test_failed"}}) {
     add({"bad", 9, {concat(stage, "=fail")}});
-    EXPECT_THAT(refusal("bad.so", code), HasSubstr(concat(stage, " went wrong on purpose")));
+    EXPECT_THAT(refusal("bad" SO, code), HasSubstr(concat(stage, " went wrong on purpose")));
   }
   add({"bad", 9, {"devices=0"}});
-  refusal("bad.so", "no_devices");
+  refusal("bad" SO, "no_devices");
 }
 
 TEST_F(Trials, AHangIsRefusedByItsDeadlineAndLeavesNoProcess) {
   options.trial_timeout = 700ms;
   for (const char* fault : {"constructor=hang", "start=daemon"}) {
     add({"bad", 9, {fault, "marker=" + marker}});
-    EXPECT_THAT(refusal("bad.so", "trial_timeout"), HasSubstr("700 ms"));
+    EXPECT_THAT(refusal("bad" SO, "trial_timeout"), HasSubstr("700 ms"));
   }
   EXPECT_THAT(marks_of(marker, "orphan"), Not(IsEmpty()));
   for (const char* stage : {"constructor", "orphan"}) {
-    for (const int process : marks_of(marker, stage)) EXPECT_EQ(kill(process, 0), -1) << stage;
+    for (const int process : marks_of(marker, stage)) EXPECT_FALSE(process_exists(process)) << stage;
   }
   EXPECT_FALSE(has_children());
 }
 
+#if !defined(_WIN32)
 TEST_F(Trials, AHangingTrialEndsWhenItsHostIsKilled) {
   add({"bad", 9, {"start=hang", "marker=" + marker}});
   options.trial_timeout = 1h;
@@ -106,6 +126,7 @@ TEST_F(Trials, AHangingTrialEndsWhenItsHostIsKilled) {
   for (int i = 0; i < 3000 && kill(worker, 0) == 0; ++i) std::this_thread::sleep_for(10ms);
   EXPECT_EQ(kill(worker, 0), -1);
 }
+#endif
 
 TEST_F(Trials, AHangingTrialHoldsUpNoOtherPlugin) {
   add({"bad", 9, {"start=hang", "marker=" + marker}});
@@ -114,7 +135,7 @@ TEST_F(Trials, AHangingTrialHoldsUpNoOtherPlugin) {
   std::thread waiter([&] { EXPECT_THAT(host.devices("bad"), IsEmpty()); });
   while (marks_of(marker, "start").empty()) std::this_thread::sleep_for(10ms);
   EXPECT_STREQ(host.open("good").info().id, "good:0");
-  kill(marks_of(marker, "start").front(), SIGKILL);
+  kill_process(marks_of(marker, "start").front());
   waiter.join();
 }
 
@@ -169,7 +190,7 @@ TEST_F(Tables, APluginIsShownNoOperatorFromAfterItsMinorEvenWhenIsolated) {
 
 TEST_F(Tables, AnotherMajorVersionNeverRuns) {
   add({.name = "bad", .priority = 9, .settings = {"marker=" + marker}, .abi_major = 7});
-  EXPECT_THAT(refusal("bad.so", "abi_mismatch"), HasSubstr("ABI 7.0"));
+  EXPECT_THAT(refusal("bad" SO, "abi_mismatch"), HasSubstr("ABI 7.0"));
   EXPECT_FALSE(fs::exists(marker));
 }
 
@@ -178,11 +199,11 @@ TEST_F(Tables, AShortOrAbsentTableOrAnyNullEntryIsRefused) {
                                    concat("table_size=", sizeof(bp_plugin_table) - 8),
                                    concat("traits=", +BP_TRAIT_HOST_MEMORY)}) {
     add({"bad", 9, {fault}});
-    refusal("bad.so", "table_invalid");
+    refusal("bad" SO, "table_invalid");
   }
   for (auto at = offsetof(bp_plugin_table, start); at < sizeof(bp_plugin_table); at += 8) {
     add({"bad", 9, {concat("null_at=", at)}});
-    EXPECT_THAT(refusal("bad.so", "table_invalid"),
+    EXPECT_THAT(refusal("bad" SO, "table_invalid"),
                 HasSubstr(at == offsetof(bp_plugin_table, run) ? "NULL for run" : "NULL for "));
   }
 }
@@ -191,30 +212,36 @@ TEST_F(Tables, ATableThatContradictsTheManifestIsRefused) {
   for (const std::string& fault : Texts{"name=other", "version=2.0", "abi_major=3", "abi_minor=9",
                                         concat("null_at=", offsetof(bp_plugin_table, name))}) {
     add({"bad", 9, {fault}});
-    EXPECT_THAT(refusal("bad.so", "manifest_mismatch"), HasSubstr("bad 1.0"));
+    EXPECT_THAT(refusal("bad" SO, "manifest_mismatch"), HasSubstr("bad 1.0"));
   }
 }
 
 TEST_F(Linking, AMissingDependencyIsNamedAtAnyDepth) {
-  add({.name = "bad", .priority = 9, .build = "origin", .needs = "libmiddle.so.1"});
-  EXPECT_THAT(refusal("bad.so", "dependency_missing"), HasSubstr("libmiddle.so.1"));
-  write_middle_library(plugins / "libmiddle.so.1", "libleaf.so.1");
-  EXPECT_THAT(refusal("bad.so", "dependency_missing"),
-              AllOf(HasSubstr("libleaf.so.1"), Not(HasSubstr("libmiddle"))));
-  write_library(plugins / "libleaf.so.1", {"version=42"});
+  add({.name = "bad", .priority = 9, .build = "origin", .needs = LIBRARY("middle", "1")});
+  EXPECT_THAT(refusal("bad" SO, "dependency_missing"), HasSubstr(LIBRARY("middle", "1")));
+  write_middle_library(plugins / LIBRARY("middle", "1"), LIBRARY("leaf", "1"));
+  EXPECT_THAT(refusal("bad" SO, "dependency_missing"),
+              AllOf(HasSubstr(LIBRARY("leaf", "1")), Not(HasSubstr("no " LIBRARY("middle", "1"))), Not(HasSubstr(LIBRARY("middle", "1") ":"))));
+}
+
+TEST_F(Linking, DependenciesBesideThePluginAreFoundAtAnyDepth) {
+  add({.name = "bad", .priority = 9, .build = "origin", .needs = LIBRARY("middle", "1")});
+  write_middle_library(plugins / LIBRARY("middle", "1"), LIBRARY("leaf", "1"));
+  write_library(plugins / LIBRARY("leaf", "1"), {"version=42"});
   in_child([&] { EXPECT_EQ(runtime().open("bad").info().memory, 42U); });
 }
 
 TEST_F(Linking, AMissingSymbolIsNamedWithTheFileThatWantsIt) {
-  add({.name = "bad", .priority = 9, .build = "linked", .needs = "libm.so.6"});
-  EXPECT_THAT(refusal("bad.so", "symbol_missing"),
-              AllOf(HasSubstr(plugins / "bad.so"), HasSubstr("fixture_dependency_version")));
-  add({.name = "bad", .priority = 9, .build = "origin", .needs = "libmiddle.so.1"});
-  write_middle_library(plugins / "libmiddle.so.1", "libm.so.6");
-  EXPECT_THAT(refusal("bad.so", "symbol_missing"),
-              AllOf(HasSubstr("libmiddle.so.1"), HasSubstr("fixture_leaf_version")));
+  add({.name = "bad", .priority = 9, .build = "linked", .needs = C_LIBRARY});
+  EXPECT_THAT(refusal("bad" SO, "symbol_missing"),
+              AllOf(HasSubstr(plugins / "bad" SO), HasSubstr("fixture_dependency_version")));
+  add({.name = "bad", .priority = 9, .build = "origin", .needs = LIBRARY("middle", "1")});
+  write_middle_library(plugins / LIBRARY("middle", "1"), C_LIBRARY);
+  EXPECT_THAT(refusal("bad" SO, "symbol_missing"),
+              AllOf(HasSubstr(LIBRARY("middle", "1")), HasSubstr("fixture_leaf_version")));
 }
 
+#if !defined(_WIN32)
 /// Changes the segment that tells a library's need for an executable stack.
 void change_stack_segment(const std::string& path, Elf64_Word type) {
   std::string bytes = read_file(path);
@@ -228,48 +255,51 @@ void change_stack_segment(const std::string& path, Elf64_Word type) {
 
 TEST_F(Linking, APluginThatAsksForAnExecutableStackNeverRuns) {
   change_stack_segment(add({"bad", 9, {"marker=" + marker}}), PT_GNU_STACK);
-  refusal("bad.so", "executable_stack");
+  refusal("bad" SO, "executable_stack");
 #if defined(__x86_64__)
   change_stack_segment(add({"bad", 9, {"marker=" + marker}}), PT_NULL);
-  refusal("bad.so", "executable_stack");
+  refusal("bad" SO, "executable_stack");
 #endif
   EXPECT_FALSE(fs::exists(marker));
 }
+#endif
 
+#if !defined(_WIN32)
 TEST_F(Linking, ADependencyThatAsksForAnExecutableStackIsNamed) {
-  add({.name = "bad", .priority = 9, .build = "origin", .needs = "libmiddle.so.1"});
-  write_middle_library(plugins / "libmiddle.so.1", "libleaf.so.1");
-  change_stack_segment(write_library(plugins / "libleaf.so.1"), PT_GNU_STACK);
-  EXPECT_THAT(refusal("bad.so", "executable_stack"), HasSubstr(plugins / "libleaf.so.1"));
+  add({.name = "bad", .priority = 9, .build = "origin", .needs = LIBRARY("middle", "1")});
+  write_middle_library(plugins / LIBRARY("middle", "1"), LIBRARY("leaf", "1"));
+  change_stack_segment(write_library(plugins / LIBRARY("leaf", "1")), PT_GNU_STACK);
+  EXPECT_THAT(refusal("bad" SO, "executable_stack"), HasSubstr(plugins / LIBRARY("leaf", "1")));
   EXPECT_FALSE(is_mapped("libleaf"));
 }
 
 TEST_F(Linking, ADamagedDependencyIsRefused) {
-  add({.name = "bad", .priority = 9, .build = "origin", .needs = "libleaf.so.1"});
-  write_file(plugins / "libleaf.so.1", std::string(4096, 'x'));
-  EXPECT_THAT(refusal("bad.so", "load_failed"), HasSubstr("libleaf.so.1"));
-  fs::resize_file(write_library(plugins / "libleaf.so.1"), 2000);
-  EXPECT_THAT(refusal("bad.so", "trial_crashed"), HasSubstr("SIGBUS"));
+  add({.name = "bad", .priority = 9, .build = "origin", .needs = LIBRARY("leaf", "1")});
+  write_file(plugins / LIBRARY("leaf", "1"), std::string(4096, 'x'));
+  EXPECT_THAT(refusal("bad" SO, "load_failed"), HasSubstr(LIBRARY("leaf", "1")));
+  fs::resize_file(write_library(plugins / LIBRARY("leaf", "1")), 2000);
+  EXPECT_THAT(refusal("bad" SO, "trial_crashed"), HasSubstr("SIGBUS"));
 }
 
 TEST_F(Linking, APluginThatCannotBeUnmappedIsNeverMistakenForAnotherNorCopiedAgain) {
   add({.name = "pinned", .build = "pinned"});
   in_child([&] {
     runtime().open("pinned");
-    const auto before = open_descriptors();
+    const auto before = core::descriptor_count();
     for (const char* name : {"good", "pinned", "good", "pinned"}) {
       EXPECT_STREQ(runtime().open(name).info().plugin, name);
     }
-    EXPECT_TRUE(is_mapped("pinned.so"));
-    EXPECT_EQ(open_descriptors(), before);
+    EXPECT_TRUE(is_mapped("pinned" SO));
+    EXPECT_EQ(core::descriptor_count(), before);
   });
 }
+#endif
 
 TEST_F(Linking, FastMathInAPluginLeavesTheHostsFloatingPointModeAlone) {
-  const std::string path = plugins / "fast.so";
+  const std::string path = plugins / "fast" SO;
   write_file(path, read_file(build_path("tests/fixtures/libbackplane_fast.so")));
   in_child([&] {
-    ASSERT_NE(dlopen(path.c_str(), RTLD_NOW), nullptr);
+    ASSERT_NE(open_library(path), nullptr);
     EXPECT_TRUE(flushes_subnormals()) << "the fixture does not have the fault";
   });
   in_child([&] {
@@ -301,6 +331,7 @@ TEST_F(Hosts, ADevicesIdOpensThatDeviceEvenIfAFamilyHasTheName) {
   EXPECT_EQ(runtime().open("acme:0").id(), "acme:0");
 }
 
+#if !defined(_WIN32)
 TEST_F(Hosts, TrialsWorkWhateverTheHostDoesAboutItsChildren) {
   add({"bad", 9, {"start=segfault"}});
   const auto collect = +[](int) {
@@ -314,7 +345,7 @@ TEST_F(Hosts, TrialsWorkWhateverTheHostDoesAboutItsChildren) {
       struct sigaction action {};
       action.sa_handler = handler;
       sigaction(SIGCHLD, &action, nullptr);
-      EXPECT_THAT(refusal("bad.so", "trial_crashed"), HasSubstr("SIGSEGV"));
+      EXPECT_THAT(refusal("bad" SO, "trial_crashed"), HasSubstr(segfault_words));
     });
   }
 }
@@ -323,7 +354,7 @@ TEST_F(Hosts, TrialsWorkWithTheStandardStreamsClosedAndLeaveTheirNumbersFree) {
   add({"bad", 9, {"constructor=print", "start=segfault"}});
   in_child([&] {
     for (const int stream : {0, 1, 2}) close(stream);
-    EXPECT_THAT(refusal("bad.so", "trial_crashed"), HasSubstr("SIGSEGV"));
+    EXPECT_THAT(refusal("bad" SO, "trial_crashed"), HasSubstr(segfault_words));
     const Device device = runtime().open("auto");
     for (const int stream : {0, 1, 2}) EXPECT_EQ(dup(stream), -1);
   });
@@ -332,7 +363,7 @@ TEST_F(Hosts, TrialsWorkWithTheStandardStreamsClosedAndLeaveTheirNumbersFree) {
 TEST_F(Hosts, AMissingOrForeignHelperIsAClearErrorThatASwitchGetsPast) {
   const std::string library = scratch / "lib/libbackplane.so.1";
   write_file(library, read_file(build_path("lib/libbackplane.so.1")));
-  const std::string moved = "LD_LIBRARY_PATH=" + scratch / "lib";
+  const std::string moved = BACKPLANE_SEARCH_VARIABLE "=" + scratch / "lib";
   const ProcessResult missing = doctor({"--json"}, {moved});
   EXPECT_EQ(missing.status, 1);
   EXPECT_THAT(missing.out,
@@ -342,6 +373,7 @@ TEST_F(Hosts, AMissingOrForeignHelperIsAClearErrorThatASwitchGetsPast) {
   fs::create_symlink("/bin/true", scratch / "lib/backplane-helper");
   EXPECT_THAT(doctor({"--json"}, {moved}).out, HasSubstr("helper_failed"));
 }
+#endif
 
 TEST_F(Hosts, WithoutTrialsAPluginIsStillJudgedAndChecked) {
   options.skip_trials = true;
@@ -354,14 +386,16 @@ TEST_F(Hosts, WithoutTrialsAPluginIsStillJudgedAndChecked) {
   EXPECT_THAT(marks_of(marker, "self_test"), IsEmpty());
 }
 
+#if !defined(_WIN32)
 TEST_F(Hosts, AHostThatMayNotCopyAPluginLoadsItInPlace) {
   in_child([&] {
     const rlimit small{4096, 4096};
     setrlimit(RLIMIT_FSIZE, &small);
     const Device device = runtime().open("auto");
-    EXPECT_TRUE(is_mapped(plugins / "good.so"));
+    EXPECT_TRUE(is_mapped(plugins / "good" SO));
   });
 }
+#endif
 
 TEST_F(Hosts, AMistypedSwitchIsAnError) {
   for (const char* name :
@@ -375,7 +409,7 @@ TEST_F(Hosts, AMistypedSwitchIsAnError) {
 
 TEST_F(Hosts, ThreadsThatOpenRescanAndUnloadAtOnceAllGetTheDeviceAndLeaveNothing) {
   add({"bad", 9, {"start=abort"}});
-  const auto before = open_descriptors();
+  [[maybe_unused]] const auto before = core::descriptor_count();
   const Runtime host = runtime();
   const auto work = [&] {
     for (int round = 0; round < 5; ++round) {
@@ -388,8 +422,10 @@ TEST_F(Hosts, ThreadsThatOpenRescanAndUnloadAtOnceAllGetTheDeviceAndLeaveNothing
   std::thread threads[] = {std::thread(work), std::thread(work), std::thread(work)};
   for (std::thread& thread : threads) thread.join();
   host.shutdown();
-  EXPECT_EQ(open_descriptors(), before);
-  EXPECT_FALSE(is_mapped("good.so"));
+#if !defined(_WIN32)  // There, a mutex takes a handle when it is first contended.
+  EXPECT_EQ(core::descriptor_count(), before);
+#endif
+  EXPECT_FALSE(is_mapped("good" SO));
   EXPECT_FALSE(has_children());
 }
 

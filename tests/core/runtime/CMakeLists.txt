@@ -1,5 +1,6 @@
 add_library(fake_vendor SHARED fixtures/vendor.cpp)
 target_link_libraries(fake_vendor PUBLIC Backplane::abi)
+target_link_options(fake_vendor PRIVATE "$<$<PLATFORM_ID:Windows>:LINKER:--exclude-libs,ALL>")
 set_target_properties(fake_vendor PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/slow/vendor)
 
@@ -11,16 +12,26 @@ foreach(host exit_host threaded_host)
   add_executable(${host} fixtures/${host}.cpp)
   target_link_libraries(${host} PRIVATE Backplane::core fake_vendor)
 endforeach()
-add_executable(cycling_host fixtures/cycling_host.cpp)
-target_link_libraries(cycling_host PRIVATE backplane_headers ${CMAKE_DL_LIBS})
 
 backplane_add_test(runtime_test LABELS lifetime
-  SOURCES fork_test.cpp handles_test.cpp memory_test.cpp model_test.cpp plan_test.cpp
-          process_test.cpp queue_test.cpp shutdown_test.cpp stream_test.cpp
+  SOURCES handles_test.cpp memory_test.cpp model_test.cpp plan_test.cpp process_test.cpp
+          queue_test.cpp shutdown_test.cpp stream_test.cpp
   LIBRARIES Backplane::core fake_vendor
-  NEEDS backplane_cpu_generic backplane_slow backplane_helper cycling_host exit_host threaded_host)
-backplane_add_test(allocation_test LABELS lifetime
-  SOURCES allocation_test.cpp ../../support/failing_new.cpp
-  LIBRARIES Backplane::core fake_vendor NEEDS backplane_cpu_generic backplane_slow)
+  NEEDS backplane_cpu_generic backplane_slow backplane_helper exit_host threaded_host)
 backplane_add_test(thread_pool_test LABELS lifetime SOURCES thread_pool_test.cpp
   LIBRARIES backplane_core)
+
+# Only on Linux does a program's operator new serve its libraries too.
+if(LINUX)
+  backplane_add_test(allocation_test LABELS lifetime
+    SOURCES allocation_test.cpp ../../support/failing_new.cpp
+    LIBRARIES Backplane::core fake_vendor NEEDS backplane_cpu_generic backplane_slow)
+  target_sources(runtime_test PRIVATE fork_test.cpp)
+endif()
+if(NOT APPLE)
+  add_executable(cycling_host fixtures/cycling_host.cpp
+                 fixtures/holdings_$<LOWER_CASE:${CMAKE_SYSTEM_NAME}>.cpp)
+  target_link_libraries(cycling_host PRIVATE backplane_headers ${CMAKE_DL_LIBS}
+                        $<$<PLATFORM_ID:Windows>:backplane_os>)
+  add_dependencies(runtime_test cycling_host)
+endif()

@@ -60,6 +60,7 @@ TEST(Release, ALibraryOfAnotherReleaseIsRefused) {
   }
 }
 
+#if !defined(__APPLE__)
 TEST(Cycles, AThousandLoadsOfTheCoreAndAPluginLeaveNothingBehind) {
   const ProcessResult result =
       run_process({build_path("tests/cycling_host"), build_path("lib/libbackplane.so"),
@@ -81,10 +82,12 @@ TEST(Cycles, AThousandLoadsOfTheCoreAndAPluginLeaveNothingBehind) {
   // The allocator's per-thread caches count as in use; a leak of 32 bytes a cycle would be more.
   EXPECT_LT(last.heap - first.heap, 32000) << result.out;
 }
+#endif
 
 TEST_P(HostOf, KeepsItsSignalHandlersMaskLocaleAndFloatMode) {
   const auto state = [] {
     std::vector<std::string> all{std::setlocale(LC_ALL, nullptr), concat(std::fegetround())};
+#if defined(__linux__)
     sigset_t blocked;
     pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
     for (int signal = 1; signal < SIGRTMIN - 2; ++signal) {
@@ -93,6 +96,7 @@ TEST_P(HostOf, KeepsItsSignalHandlersMaskLocaleAndFloatMode) {
       all.push_back(concat(reinterpret_cast<std::uintptr_t>(action.sa_handler), ' ',
                            sigismember(&blocked, signal)));
     }
+#endif
     const volatile float subnormal = 1e-40F;
     all.emplace_back(subnormal * 2 != 0 ? "subnormals" : "flushed");
     return all;

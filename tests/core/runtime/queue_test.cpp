@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <cstring>
 
 #include "rig.hpp"
@@ -16,11 +14,10 @@ FOR_EACH_PLUGIN(QueuesOf);
 template <class T>
 class Fleeting {
  public:
-  explicit Fleeting(const std::vector<T>& values)
-      : page_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+  explicit Fleeting(const std::vector<T>& values) : page_(kit::map_huge_pages(size)) {
     std::memcpy(page_, values.data(), values.size() * sizeof(T));
   }
-  ~Fleeting() { munmap(page_, size); }
+  ~Fleeting() { kit::unmap_pages(page_, size); }
   const T* get() const { return static_cast<const T*>(page_); }
 
  private:

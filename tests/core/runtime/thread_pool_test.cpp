@@ -1,15 +1,19 @@
 #include "runtime/thread_pool.hpp"
 
 #include <gmock/gmock.h>
-#include <sched.h>
 
 #include <filesystem>
 #include <thread>
 
 #include "platform/limits.hpp"
-#include "platform/linux/cgroup.hpp"
 #include "runtime/services.hpp"
 #include "support/files.hpp"
+
+#if defined(__linux__)
+#include <sched.h>
+
+#include "platform/linux/cgroup.hpp"
+#endif
 
 namespace backplane::core {
 namespace {
@@ -62,6 +66,7 @@ TEST(ThreadPool, ABarrierShowsEachMemberWhatTheOthersWrote) {
   EXPECT_THAT(rounds, ::testing::Each(50));
 }
 
+#if defined(__linux__)
 TEST(ThreadPool, ItsThreadsSleepWhenIdle) {
   ThreadPool pool(4, 4);
   pool.run_team(
@@ -122,6 +127,7 @@ TEST(MemoryLimit, IsTheTightestOnTheControlGroupOrAnAncestorInEitherVersion) {
   testing::write_file(root / "memory/docker/x/memory.limit_in_bytes", "1048576\n");
   EXPECT_EQ(older.memory_limit(), 1048576U);
 }
+#endif
 
 }  // namespace
 }  // namespace backplane::core

@@ -1,8 +1,11 @@
 backplane_add_test(cpu_test
-  SOURCES amx_test.cpp blocks_test.cpp halves_test.cpp harness.cpp kernels_test.cpp plans_test.cpp
+  SOURCES blocks_test.cpp halves_test.cpp harness.cpp kernels_test.cpp plans_test.cpp
           quantized_test.cpp recurrent_test.cpp special_values_test.cpp winograd_test.cpp
   LIBRARIES backplane
   NEEDS backplane_cpu_generic backplane_helper)
+if(LINUX)
+  target_sources(cpu_test PRIVATE amx_test.cpp)
+endif()
 
 if(TARGET backplane_cpu_avx2)
   add_dependencies(cpu_test backplane_cpu_avx2 backplane_cpu_avx512)

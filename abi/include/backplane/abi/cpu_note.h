@@ -56,7 +56,20 @@
   BP_DETAIL_FEATURE(__ARM_FEATURE_SVE2, "sve2")
 /* clang-format on */
 
-#if !defined(__CUDA_ARCH__) && !defined(__ASSEMBLER__)
+#if defined(_MSC_VER) && !defined(__clang__)
+/* Each level of /arch lets MSVC use more features than it has macros for. */
+#if defined(__AVX__)
+BP_DETAIL_DEFINE_NOTE(bp_avx_note, BP_NOTE_CPU_FEATURES, "sse3 ssse3 sse4.1 sse4.2 popcnt avx ");
+#endif
+#if defined(__AVX2__)
+BP_DETAIL_DEFINE_NOTE(bp_avx2_note, BP_NOTE_CPU_FEATURES, "avx2 fma f16c bmi1 bmi2 lzcnt movbe ");
+#endif
+#if defined(__AVX512F__)
+BP_DETAIL_DEFINE_NOTE(bp_avx512_note, BP_NOTE_CPU_FEATURES,
+                      "avx512f avx512bw avx512cd avx512dq avx512vl ");
+#endif
+BP_DETAIL_DEFINE_NOTE(bp_cpu_note, BP_NOTE_CPU_FEATURES, "");
+#elif !defined(__CUDA_ARCH__) && !defined(__ASSEMBLER__)
 BP_DETAIL_DEFINE_NOTE(bp_cpu_note, BP_NOTE_CPU_FEATURES, BP_DETAIL_CPU_FEATURES);
 #endif
 

@@ -2,6 +2,10 @@
 
 #include <cstdint>
 
+#if defined(_M_X64) && !defined(__GNUC__)
+#include <xmmintrin.h>
+#endif
+
 namespace backplane {
 
 enum class Subnormals { keep, flush };
@@ -19,11 +23,16 @@ class FloatMode {
   ~FloatMode() { set(saved_); }
 
  private:
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(_M_X64)
   using Word = std::uint32_t;
   static constexpr Word plain = 0x1F80, flushing = 0x8040;  // MXCSR: exceptions masked; FTZ, DAZ.
+#if defined(__GNUC__)
   static Word get() { return __builtin_ia32_stmxcsr(); }
   static void set(Word mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
+#else
+  static Word get() { return _mm_getcsr(); }
+  static void set(Word mode) { _mm_setcsr(mode); }
+#endif
 #elif defined(__aarch64__)
   using Word = std::uint64_t;
   static constexpr Word plain = 0, flushing = 1U << 24;  // FPCR: FZ.

@@ -15,11 +15,15 @@ class HostBlock {
   HostBlock(Ledger& ledger, Ledger::Use use, std::uint64_t bytes) {
     if (bytes > PTRDIFF_MAX) fail(BP_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes");
     charge_ = ledger.charge(use, bytes);
-    memory_.reset(std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment));
+    memory_.reset(std::malloc(bytes + alignment));
     if (!memory_) fail(BP_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes");
   }
 
-  std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+  /// Aligned by hand, since Windows has no aligned_alloc.
+  std::byte* data() const {
+    const auto address = reinterpret_cast<std::uintptr_t>(memory_.get());
+    return static_cast<std::byte*>(memory_.get()) + (0 - address) % alignment;
+  }
   std::uint64_t bytes() const { return charge_.bytes(); }
 
  private:

@@ -16,10 +16,18 @@
 
 #include <backplane/abi/types.h>
 
-#if defined(__cplusplus)
-#define BP_API extern "C" __attribute__((visibility("default")))
+#if !defined(_WIN32)
+#define BP_DETAIL_VISIBLE __attribute__((visibility("default")))
+#elif defined(BP_BUILDING_LIBRARY)
+#define BP_DETAIL_VISIBLE __declspec(dllexport)
 #else
-#define BP_API __attribute__((visibility("default")))
+#define BP_DETAIL_VISIBLE
+#endif
+
+#if defined(__cplusplus)
+#define BP_API extern "C" BP_DETAIL_VISIBLE
+#else
+#define BP_API BP_DETAIL_VISIBLE
 #endif
 
 /* 0 is never a live handle, and a released handle's value is never given out again. */

@@ -17,7 +17,9 @@ compile() {
 }
 
 rm -f ./*.o ./*.a
-for source in "$root"/core/{loader,probe,probe/cuda,platform/*,runtime}/*.cpp; do
+for source in "$root"/core/{loader,probe,probe/cuda,platform,platform/{formats,linux,posix},runtime}/*.cpp; do
+  # These have a counterpart in linux/.
+  [[ ! $source =~ copied_image|posix/(futex|nameless_memory|orphans) ]] || continue
   object=${source#"$root"/core/}
   compile -fsanitize=fuzzer-no-link -c "$source" -o "${object//\//_}.o"
 done

@@ -2,17 +2,18 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <backplane/abi/error.hpp>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 
+#include "platform/posix/dialect.hpp"
+#include "platform/posix/streams.hpp"
 #include "platform/posix/system_error.hpp"
 
 namespace backplane::core {
@@ -45,9 +46,15 @@ class Tail {
 std::string describe(int status) {
   if (WIFEXITED(status)) return concat("exited with status ", WEXITSTATUS(status));
   const int number = WTERMSIG(status);
-  const char* name = sigabbrev_np(number);
-  if (name == nullptr) return concat("was killed by signal ", number);
-  return concat("was killed by SIG", name, " (signal ", number, ", ", sigdescr_np(number), ")");
+  constexpr std::pair<int, const char*> names[] = {
+      {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGHUP, "HUP"},   {SIGILL, "ILL"},
+      {SIGINT, "INT"},   {SIGKILL, "KILL"}, {SIGPIPE, "PIPE"}, {SIGSEGV, "SEGV"}, {SIGSYS, "SYS"},
+      {SIGTERM, "TERM"}, {SIGTRAP, "TRAP"}, {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}};
+  for (const auto& [each, name] : names) {
+    if (each != number) continue;
+    return concat("was killed by SIG", name, " (signal ", number, ", ", strsignal(number), ")");
+  }
+  return concat("was killed by signal ", number);
 }
 
 std::string fatal_signal(int status) {
@@ -61,68 +68,62 @@ bool has_ended(pid_t worker) {
   return waitid(P_PID, worker, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-void watch(pid_t worker, pid_t host, const sigset_t& signals, Tail& tail) {
+/// The end of a socket pair to which each SIGCHLD sends a byte.
+int child_bell = -1;
+
+void ring_child_bell(int /*signal*/) {
+  const int error = errno;
+  send(child_bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  errno = error;
+}
+
+void watch(pid_t worker, pid_t host, Tail& tail) {
   // A forked child of the host keeps the lifeline open, so the host's death is also polled for.
   constexpr int interval_ms = 100;
-  const Descriptor signalled(signalfd(-1, &signals, 0));
+  const auto [bell, signalled] = socket_pair();
+  child_bell = bell.get();
+  std::signal(SIGCHLD, ring_child_bell);
   while (!has_ended(worker) && getppid() == host) {
-    pollfd watched[] = {{ChildProcess::lifeline_descriptor, POLLIN, 0},
+    pollfd watched[] = {{lifeline_descriptor, POLLIN, 0},
                         {signalled.get(), POLLIN, 0},
                         {tail.descriptor(), POLLIN, 0}};
     poll(watched, 3, interval_ms);
-    if (watched[0].revents != 0) return;
-    signalfd_siginfo info{};
-    if (watched[1].revents != 0 && read(signalled.get(), &info, sizeof info) < 0) return;
+    char byte = 0;
+    if (watched[0].revents != 0) break;
+    if (watched[1].revents != 0 && read(signalled.get(), &byte, 1) < 0) break;
     if (watched[2].revents != 0) tail.read_some();
   }
+  std::signal(SIGCHLD, SIG_DFL);
 }
 
-/// Kills what the worker started, even in another session: its orphans are now our children.
-void kill_orphans() {
-  constexpr int max_rounds = 1000;
-  for (int round = 0; round < max_rounds; ++round) {
-    pid_t collected = 0;
-    while ((collected = waitpid(-1, nullptr, WNOHANG)) > 0) {
-    }
-    if (collected < 0) return;
-    std::ifstream children("/proc/thread-self/children");
-    for (pid_t child = 0; children >> child;) kill(child, SIGKILL);
-    poll(nullptr, 0, 1);
-  }
-}
-
-[[noreturn]] void supervise(pid_t worker, pid_t host, const sigset_t& signals, Tail tail) {
-  watch(worker, host, signals, tail);
+[[noreturn]] void supervise(pid_t worker, pid_t host, Tail tail) {
+  watch(worker, host, tail);
   kill(-worker, SIGKILL);
   kill(worker, SIGKILL);
   int status = 0;
   waitpid(worker, &status, 0);
   kill_orphans();
   tail.read_some();
-  Channel(Descriptor(ChildProcess::lifeline_descriptor))
+  Channel(Descriptor(lifeline_descriptor))
       .send({describe(status), tail.text(), fatal_signal(status), status == 0 ? "succeeded" : ""});
   _exit(0);
 }
 
 }  // namespace
 
-Channel become_supervised_worker(ProcessId host) {
+Channel become_supervised_worker(int host) {
   // A driver opens dozens of files, and the host's soft limit is no fact about the plugin.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
 
-  Descriptor channel(ChildProcess::channel_descriptor);
+  Descriptor channel(channel_descriptor);
   int output[2];
   if (pipe(output) != 0) fail_system(BP_FAILED, "make a pipe");
   Descriptor reading(output[0]);
   Descriptor writing(output[1]);
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGCHLD);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  adopt_orphans();
 
   const pid_t supervisor = getpid();
   const pid_t worker = fork();
@@ -131,19 +132,17 @@ Channel become_supervised_worker(ProcessId host) {
     setpgid(worker, worker);
     channel = Descriptor();
     writing = Descriptor();
-    for (int extra = ChildProcess::first_extra_descriptor; extra < output[0]; ++extra) close(extra);
-    supervise(worker, host, signals, Tail(std::move(reading)));
+    supervise(worker, host, Tail(std::move(reading)));
   }
 
   setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  die_with_parent();
   if (getppid() != supervisor) _exit(1);
-  close(ChildProcess::lifeline_descriptor);
+  close(lifeline_descriptor);
   fcntl(channel.get(), F_SETFD, FD_CLOEXEC);
   dup2(writing.get(), STDOUT_FILENO);
   dup2(writing.get(), STDERR_FILENO);
   setvbuf(stdout, nullptr, _IOLBF, 0);
-  sigprocmask(SIG_UNBLOCK, &signals, nullptr);
   // A crash here is an expected result: it leaves no core file, and no sanitizer disguises it.
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);

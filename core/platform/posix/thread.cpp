@@ -2,9 +2,12 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <csignal>
 #include <initializer_list>
 #include <utility>
+
+#include "platform/posix/dialect.hpp"
 
 namespace backplane::core {
 
@@ -17,24 +20,15 @@ bool WorkerThread::start(void* (*body)(void*), void* argument, const char* name)
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   pthread_t thread{};
   if (pthread_create(&thread, nullptr, body, argument) == 0) {
-    pthread_setname_np(thread, name);
-    handle_ = thread;
+    name_thread(thread, name);
+    handle_ = std::bit_cast<std::uintptr_t>(thread);
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   return running();
 }
 
 void WorkerThread::join() noexcept {
-  if (running()) pthread_join(std::exchange(handle_, 0), nullptr);
-}
-
-bool this_thread_is_detached() noexcept {
-  pthread_attr_t attributes;
-  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return false;
-  int state = PTHREAD_CREATE_JOINABLE;
-  pthread_attr_getdetachstate(&attributes, &state);
-  pthread_attr_destroy(&attributes);
-  return state == PTHREAD_CREATE_DETACHED;
+  if (running()) pthread_join(std::bit_cast<pthread_t>(std::exchange(handle_, 0)), nullptr);
 }
 
 }  // namespace backplane::core

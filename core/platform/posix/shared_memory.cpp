@@ -1,12 +1,11 @@
 #include "platform/shared_memory.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <backplane/abi/error.hpp>
 
+#include "platform/posix/dialect.hpp"
 #include "platform/posix/system_error.hpp"
 
 namespace backplane::core {
@@ -22,11 +21,8 @@ Descriptor create(std::size_t bytes) {
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
     refuse(bytes, "that is over the limit on a file's size (ulimit -f)");
   }
-  Descriptor file(memfd_create("backplane-shared", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    refuse(bytes, last_system_error());
-  }
+  Descriptor file = nameless_memory(bytes);
+  if (!file) refuse(bytes, last_system_error());
   return file;
 }
 

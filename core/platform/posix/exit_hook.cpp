@@ -1,13 +1,15 @@
 #include "platform/exit_hook.hpp"
 
-#include <cxxabi.h>
-
 #include <atomic>
 #include <bit>
 #include <cstdint>
 #include <thread>
 
 #include "platform/fork.hpp"
+
+// From the Itanium C++ ABI. Not every <cxxabi.h> declares them.
+extern "C" int __cxa_atexit(void (*)(void*), void*, void*) noexcept;  // NOLINT
+extern "C" void __cxa_finalize(void*);                                // NOLINT
 
 namespace backplane::core {
 namespace {
@@ -27,12 +29,12 @@ thread_local bool removing = false;
 
 void renew(char& token, void (*hook)()) {
   removing = true;
-  abi::__cxa_finalize(&token);
+  __cxa_finalize(&token);
   removing = false;
   const auto run = [](void* function) {
     if (!removing) reinterpret_cast<void (*)()>(function)();
   };
-  abi::__cxa_atexit(run, reinterpret_cast<void*>(hook), &token);
+  __cxa_atexit(run, reinterpret_cast<void*>(hook), &token);
 }
 
 }  // namespace

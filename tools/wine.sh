@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Runs a Windows program under Wine, in a prefix of this checkout's own: tools/wine.sh PROGRAM ...
+# `tools/wine.sh --start` makes the prefix, and keeps Wine's services up, with which a process starts
+# in 50 ms instead of a second. `--stop` ends them.
+set -euo pipefail
+
+export WINEPREFIX=${BACKPLANE_WINE_PREFIX:-$(cd "$(dirname "$0")/.." && pwd)/build-wine}
+export WINEDEBUG=${WINEDEBUG:--all}
+export LC_ALL=C.UTF-8 # For names that are not ASCII.
+# A crash would start a debugger, and a new prefix would ask to download .NET and a browser.
+export WINEDLLOVERRIDES="winedbg.exe,mscoree,mshtml=d;${WINEDLLOVERRIDES:-}"
+
+case $1 in
+  --start)
+    mkdir -p "$WINEPREFIX"
+    # The services must not inherit a pipe that the caller waits on.
+    exec </dev/null >/dev/null 2>&1
+    wineserver --persistent || true # It may be running already.
+    wine winecfg -v win10
+    ;;
+  --stop) wineserver --kill || true ;;
+  *) exec wine "$@" ;;
+esac
