@@ -18,7 +18,7 @@ forbid "An operating system's header belongs in core/platform or kit/system.hpp"
   '#\s*include\s*<[^>]*\.h>' "<($portable)\.h>" abi bindings cli conformance core nn plugins \
   ':!core/platform/*/*' ':!abi/include/backplane/kit/system.hpp'
 forbid "Only a system's own folder includes its headers" \
-  '#include "platform/[a-z]+/' "$none" bindings cli conformance core nn ':!core/platform/*/*'
+  '#include "platform/(darwin|linux|posix|windows)/' "$none" bindings cli conformance core nn ':!core/platform/*/*'
 forbid "Of the core's insides, the parts above it use only core/platform" \
   '#include "(graph|isolation|loader|probe|runtime)/' "$none" bindings cli conformance nn
 forbid "A plugin includes abi/ alone" \

@@ -16,9 +16,12 @@ export ZIG_GLOBAL_CACHE_DIR=$tools/cache ZIG_LOCAL_CACHE_DIR=$tools/cache
 mkdir -p "$tools"/{bin,zlib/include,zlib/lib}
 for cpu in "${cpus[@]}"; do
   for pair in clang=cc clang++=c++; do
-    # Zig's defaults are debugging information, a sanitizer, and optimizing.
-    printf '#!/bin/sh\nexec %q %s -target %s-macos.13.0 -g0 -fno-sanitize=undefined -O0 "$@"\n' \
-      "$zig" "${pair#*=}" "${cpu/arm64/aarch64}" >"$tools/bin/$cpu-${pair%=*}"
+    # Zig makes no bundles, and by default it optimizes, sanitizes and adds debugging information.
+    cat >"$tools/bin/$cpu-${pair%=*}" <<END
+#!/bin/bash
+exec "$zig" ${pair#*=} -target ${cpu/arm64/aarch64}-macos.13.0 -g0 -fno-sanitize=undefined -O0 \\
+  "\${@/#-bundle/-shared}"
+END
   done
 done
 chmod +x "$tools"/bin/*

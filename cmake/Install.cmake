@@ -40,7 +40,7 @@ write_basic_package_version_file(${generated}/BackplaneConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
 install(FILES ${generated}/BackplaneConfig.cmake ${generated}/BackplaneConfigVersion.cmake
               cmake/BackplaneBundle.cmake cmake/BackplanePlugin.cmake cmake/plugin_exports.map
-              cmake/plugin_exports.txt cmake/mingw_unload.cpp
+              cmake/plugin_exports.txt cmake/mingw_runtime.cpp
         DESTINATION ${package_directory} COMPONENT development)
 
 file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -4,6 +4,10 @@
 if(WIN32)
   set(CPACK_GENERATOR ZIP)
   set(system windows)
+  # The Python package has a component of its own, which goes into its wheel.
+  foreach(component runtime development cuda)
+    list(APPEND CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} ${PROJECT_NAME} ${component} /)
+  endforeach()
 elseif(APPLE)
   set(CPACK_GENERATOR TGZ)
   set(system macos)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns a .cu file into C++ that MinGW can compile: nvcc_for_mingw.py SOURCE OUTPUT NVCC [OPTION...]
+"""Turns a .cu file into C++ for MinGW: nvcc_for_mingw.py SOURCE OUTPUT NVCC [OPTION...]
 
 nvcc has no Windows target but MSVC. So it compiles the file as for Linux, and leaves its host half:
 C++ with the kernels replaced by stubs, their code as data, and the calls that register the two with
@@ -29,7 +29,7 @@ PROLOGUE = """\
 
 
 def is_ours(file: str) -> bool:
-    return ROOT in Path(file).resolve().parents
+    return Path(file).is_absolute() and ROOT in Path(file).resolve().parents
 
 
 def our_part(host_half: str) -> tuple[list[str], set[str]]:

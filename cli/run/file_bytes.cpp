@@ -37,7 +37,11 @@ bool write_to(const std::string& path, std::initializer_list<std::string_view> p
 
 std::string read_bytes(const std::string& path, std::uint64_t limit) {
   const File file(std::fopen(path.c_str(), "rb"));
-  if (!file) fail_to("read", path, errno);
+  if (!file) {
+    const int error = errno;  // Windows has no word for a directory.
+    std::error_code ignored;
+    fail_to("read", path, fs::is_directory(to_path(path), ignored) ? EISDIR : error);
+  }
   if (fs::is_character_file(to_path(path))) fail(BP_BAD_FILE, "'", path, "' is a device, not a file");
   const auto check_size = [&](std::uint64_t size) {
     if (size > limit) fail(BP_BAD_FILE, "'", path, "' is over the limit of ", limit >> 20, " MiB");

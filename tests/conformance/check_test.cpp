@@ -47,7 +47,6 @@ constexpr Bug bugs[] = {
     {"mirrored_pads", "conv_weight_grad/float16", wrong},
     {"counts_pads", "avg_pool_grad/float32", wrong},
     {"no_weight_decay", "adamw_step/float32", wrong},
-
     {"overrun", "relu/float32/1", "guard bytes up to 4 past its end"},
     {"underrun", "relu/float32/1", "a guard byte 4 before its start"},
     {"changes_input", "neg/float32", "the run changed it"},
@@ -55,7 +54,6 @@ constexpr Bug bugs[] = {
     {"assumes_alignment", "relu/float32/0", "aligned to one element only"},
     {"stale_addresses", "relu/float32/0", "during a later run at other addresses"},
     {"replays_results", "relu/float32/0", "during the third run"},
-
     {"swapped_epilogue", "graph_matmul/float32", wrong},
     {"wrong_residual", "graph_conv/float32/[1-3]?", "the first fault is in output %"},
     {"shared_intermediate", "graph_matmul/float32", wrong},
@@ -65,16 +63,17 @@ constexpr Bug bugs[] = {
 #if defined(_WIN32)
     {"abort", "relu/float32/0", "during preparing\n    the process exited with status 3"},
     {"killed", "relu/float32/0", "during the first run\n    the process was killed"},
+    {"crash_at_start", "relu", "lifecycle/open\n    the process exited with status 3"},
+    {"crash_at_stop", "lifecycle/reload", "lifecycle/reload\n    the process exited with status 3"},
 #else
     {"abort", "relu/float32/0", "during preparing\n    crashed with signal 6"},
     {"killed", "relu/float32/0", "during the first run\n    crashed with signal 9"},
+    {"crash_at_start", "relu", "lifecycle/open\n    crashed"},
+    {"crash_at_stop", "lifecycle/reload", "lifecycle/reload\n    crashed"},
 #endif
     {"quiet_exit", "relu/float32/0", "exited with status 0"},
     {"lost_device", "relu/float32/0", "fell off the bus"},
     {"broken_promise", "relu/float32/0", "no such \\x1"},
-
-    {"crash_at_start", "relu", "lifecycle/open\n    crashed"},
-    {"crash_at_stop", "lifecycle/reload", "lifecycle/reload\n    crashed"},
     {"crash_at_exit", "relu/float32/0", "lifecycle/exit, during exiting"},
     {"failed_self_test", "lifecycle/self_test", "two and two gave five"},
     {"leaks_file", "lifecycle/reload", "leaves a file open"},
@@ -137,7 +136,7 @@ TEST(Check, SaysWhyAFileIsNoPlugin) {
   write_file(folder / "notes.so", "not a library");
   const ProcessResult text = run_check(folder / "notes.so", {});
   EXPECT_EQ(text.status, 1);
-  EXPECT_THAT(text.out, HasSubstr("ELF"));
+  EXPECT_THAT(text.out, HasSubstr("not_a_library"));
   EXPECT_THAT(run_check(folder.path(), {}).err, HasSubstr("is not a file"));
 }
 

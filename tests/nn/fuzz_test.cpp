@@ -48,7 +48,7 @@ TEST(Fuzzing, EachMutatedModelOfOnnxsOwnTestsIsPreparedOrRefused) {
   if (folder == nullptr) GTEST_SKIP() << "needs ONNX's test cases: set BACKPLANE_ONNX_TESTS";
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     SCOPED_TRACE(entry.path());
-    fuzz_mutations(read_file(entry.path() / "model.onnx"), 10);
+    fuzz_mutations(read_file(to_utf8(entry.path() / "model.onnx")), 10);
   }
 }
 

@@ -31,7 +31,7 @@ std::vector<Stored> read_values(const fs::path& folder, const char* role) {
       for (Stored& item : read_values(file, "item")) {
         value.tensors.push_back(std::move(item.tensors.at(0)));
       }
-    } else if (const std::string bytes = read_file(file); !bytes.empty()) {
+    } else if (const std::string bytes = read_file(to_utf8(file)); !bytes.empty()) {
       value.tensors.push_back(parse_onnx_tensor(bytes.data(), bytes.size()));
     }
   }
@@ -125,7 +125,7 @@ class OnnxSuite : public OnEachPlugin {
 
   /// Empty if the case passes.
   std::string run_case(const fs::path& folder) const {
-    const Session session(device_, folder / "model.onnx");
+    const Session session(device_, to_utf8(folder / "model.onnx"));
     const std::vector<Stored> inputs = read_values(folder, "input");
     const std::vector<Stored> expected = read_values(folder, "output");
     const std::vector<Port> ports = session.inputs();
@@ -157,7 +157,7 @@ TEST_P(OnnxSuite, PassesExactlyTheListedCasesAndRefusesTheRest) {
   CaseNames passed;
   std::string refusals;
   for (const fs::path& folder : std::set<fs::path>(fs::directory_iterator(cases_), {})) {
-    const std::string name = folder.filename();
+    const std::string name = to_utf8(folder.filename());
     if (is_left_out(name)) continue;
     try {
       const std::string wrong = run_case(folder);

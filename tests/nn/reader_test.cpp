@@ -164,7 +164,7 @@ TEST(Reader, NamesWhatIsWrongWithAGraph) {
   EXPECT_THAT(refusal(sum_model(floats("w", {-2}, {1, 2}))), is_bad_file("negative"));
   EXPECT_THAT(refusal(sum_model(floats("w", {1 << 20, 1 << 20}, {1}))),
               is_bad_file("it has 4 bytes"));
-  EXPECT_THAT(refusal(sum_model(floats("w", {1L << 40, 1L << 40}, {}))), is_bad_file("2^48"));
+  EXPECT_THAT(refusal(sum_model(floats("w", {1LL << 40, 1LL << 40}, {}))), is_bad_file("2^48"));
 }
 
 TEST(Reader, RefusesFunctionsAndBranchesThatNeverEndOrExplode) {

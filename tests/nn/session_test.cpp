@@ -81,7 +81,7 @@ TEST_P(Sessions, SayWhichInputIsWrongAndWhatWasExpected) {
   EXPECT_THAT(failure({{{1, width}, std::vector<double>(width)}}),
               HasSubstr("but got float64[1, 8192]"));
   EXPECT_THAT(failure({{{2, width}, row}}), HasSubstr("takes 65536 bytes, but 32768 were given"));
-  EXPECT_THAT(failure({{{1L << 62, width}, row}}), HasSubstr("2^48"));
+  EXPECT_THAT(failure({{{1LL << 62, width}, row}}), HasSubstr("2^48"));
   EXPECT_THAT(failure({}), HasSubstr("nothing was given for the model's input 'x'"));
   EXPECT_THAT(failure({good, good}), HasSubstr("too many inputs"));
   EXPECT_THAT(failure({good.named("x"), good.named("x")}), HasSubstr("given twice"));

@@ -50,7 +50,7 @@ class RunCommand : public ::testing::Test {
 TEST_F(RunCommand, NamesWhatAPictureShows) {
   const ProcessResult result = run({model_, "--input", boot_, "--labels", labels_});
   EXPECT_EQ(result.status, 0) << result.err;
-  EXPECT_THAT(result.out, ContainsRegex("probability\n +9 [^\n]*%  Ankle boot\n"));
+  EXPECT_THAT(result.out, ContainsRegex("probability\n +9 +\\S+ +\\S+%  Ankle boot\n"));
   EXPECT_EQ(std::ranges::count(result.out, '%'), 5);
 }
 
@@ -86,7 +86,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
   const std::string whole = read_file(model_);
   const std::string pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n";
   const std::pair<Words, const char*> cases[] = {
-      {{directory_ / "absent.onnx", "--input", boot_}, "No such file"},
+      {{directory_ / "absent.onnx", "--input", boot_}, no_file_words},
       {{file("half.onnx", whole.substr(0, whole.size() / 2)), "--input", boot_}, "cut"},
       {{file("pointer.onnx", pointer), "--input", boot_}, "Git LFS"},
       {{boot_, "--input", boot_}, "not a model"},
@@ -155,7 +155,7 @@ TEST_F(RunCommand, UnexpectedWordsAreListedAsTheyWereTyped) {
   EXPECT_THAT(run({model_, "--inptu", "a.png", "b.png"}).err, HasSubstr("--inptu a.png b.png"));
 }
 
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_F(RunCommand, ACpuWithoutAvx2IsToldWhyAndGetsTheSameAnswer) {
   const std::string qemu = "/usr/bin/qemu-x86_64";
   if (!std::filesystem::exists(qemu)) GTEST_SKIP() << "needs qemu-user";

@@ -72,11 +72,15 @@ TEST(Worker, DiesWithAKilledHostAndLeavesNoFile) {
 
   const pid_t worker = worker_of(host);
   const pid_t supervisor = children_of(host).front();
+#if !defined(BACKPLANE_PLAIN_POSIX)
   EXPECT_FALSE(has_mapped(worker, "/dev/shm"));
+#endif
   kill(host, SIGKILL);
   waitpid(host, nullptr, 0);
   EXPECT_TRUE(eventually([&] { return !is_running(worker) && !is_running(supervisor); }));
+#if !defined(BACKPLANE_PLAIN_POSIX)  // There, the plugin's copy stays until the next host.
   EXPECT_TRUE(std::filesystem::is_empty(home.path()));
+#endif
 }
 
 TEST(Worker, IsUntouchedByAForkedChildOfTheHost) {

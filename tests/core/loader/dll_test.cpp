@@ -191,5 +191,46 @@ TEST_F(Dlls, TheFeaturesOfEveryFileOfAPluginAreRead) {
   EXPECT_THAT(Report(runtime()).text("/plugins/0/cpu_features"), HasSubstr("bmi2"));
 }
 
+class NvidiasDlls : public PluginDirectory {
+ protected:
+  void SetUp() override {
+    if (site.empty()) GTEST_SKIP() << ".ci/windows-cuda.sh runs this";
+    write_driver(scratch / "driver");
+    options.library_paths = {site};
+  }
+
+  std::string refusal_with_a_driver(const std::string& code) const {
+    setenv("BACKPLANE_DLL_PATH", (scratch / "driver").c_str(), 1);
+    return refusal("cuda.dll", code);
+  }
+
+  std::string site = kit::environment_variable("BACKPLANE_NVIDIA_DLLS");
+};
+
+TEST_F(NvidiasDlls, AreFoundUnderPipsFoldersAndFitAPluginForTheirCuda) {
+  PluginFixture plugin = cuda_fixture();
+  plugin.build = "plain";
+  plugin.needs = "";
+  plugin.settings = {"start=fail"};
+  add(plugin);
+  EXPECT_THAT(refusal_with_a_driver("start_failed"), HasSubstr("on purpose"));
+}
+
+TEST_F(NvidiasDlls, TheirCudnnIsRefusedForAnotherCuda) {
+  add({.name = "cuda",
+       .family = "cuda",
+       .extra = R"(,"cuda":{"toolkit":"12.8","targets":["sm_90"],)"
+                R"("libraries":[{"name":"cudnn","built":"9.0.0","minimum":"9.0"}]})"});
+  EXPECT_THAT(refusal_with_a_driver("library_cuda_mismatch"),
+              AllOf(HasSubstr("for CUDA 13"), HasSubstr("nvidia/cudnn/bin/cudnn64_9.dll")));
+}
+
+// Every import is bound and every kernel registered. The fake driver then lacks what it asks for.
+TEST_F(NvidiasDlls, LetTheShippedPluginLoadAndRunAsFarAsTheDriver) {
+  write_file(plugins / "cuda.dll", read_file(build_path("lib/backplane/libbackplane_cuda.so")));
+  write_driver(scratch / "driver", {"version=13090"});
+  EXPECT_THAT(refusal_with_a_driver("start_failed"), HasSubstr("the CUDA driver lacks"));
+}
+
 }  // namespace
 }  // namespace backplane::testing

@@ -149,6 +149,8 @@ TEST_F(Files, WhatIsNoRegularFileIsListedWithoutBlocking) {
 TEST_F(Files, APluginLoadsFromAPathOfAnyCharacters) {
 #if defined(_WIN32)
   for (const char* name : {"a b", "q'&%PATH%", "模型 é 😀", "a;b"}) {
+#elif defined(BACKPLANE_PLAIN_POSIX)  // Only linux/image.cpp gets a name past glibc's expansions.
+  for (const char* name : {"a b", "q\"\\'", "line\nbreak", "\xff\xfe", "a:b"}) {
 #else
   for (const char* name :
        {"a b", "q\"\\'", "line\nbreak", "\xff\xfe", "$ORIGIN", "${LIB}", "a:b"}) {
@@ -308,7 +310,7 @@ TEST_F(Replacement, ALoadedPluginSurvivesItsReplacementAndARescanLoadsTheNewOneB
   }
 }
 
-#if !defined(_WIN32)
+#if !defined(_WIN32) && !defined(BACKPLANE_PLAIN_POSIX)
 TEST_F(Replacement, APluginThatFindsItsLibrariesByItsOwnPlaceSurvivesACopyOverIt) {
   for (const char* needs : {LIBRARY("leaf", "1"), "$ORIGIN/sub/" LIBRARY("leaf", "1"), "${ORIGIN}/" LIBRARY("leaf", "1")}) {
     write_library(plugins / LIBRARY("leaf", "1"), {"version=42"});

@@ -108,7 +108,13 @@ TEST_F(Trials, AHangIsRefusedByItsDeadlineAndLeavesNoProcess) {
   }
   EXPECT_THAT(marks_of(marker, "orphan"), Not(IsEmpty()));
   for (const char* stage : {"constructor", "orphan"}) {
-    for (const int process : marks_of(marker, stage)) EXPECT_FALSE(process_exists(process)) << stage;
+    for (const int process : marks_of(marker, stage)) {
+#if defined(BACKPLANE_PLAIN_POSIX)
+      // A killed orphan stays listed until init collects it.
+      for (int i = 0; i < 1000 && process_exists(process); ++i) std::this_thread::sleep_for(10ms);
+#endif
+      EXPECT_FALSE(process_exists(process)) << stage;
+    }
   }
   EXPECT_FALSE(has_children());
 }
