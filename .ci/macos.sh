@@ -17,10 +17,11 @@ mkdir -p "$tools"/{bin,zlib/include,zlib/lib}
 for cpu in "${cpus[@]}"; do
   for pair in clang=cc clang++=c++; do
     # Zig makes no bundles, and by default it optimizes, sanitizes and adds debugging information.
+    # With modules, its <math.h> and <float.h> each keep a part of the other out.
     cat >"$tools/bin/$cpu-${pair%=*}" <<END
 #!/bin/bash
 exec "$zig" ${pair#*=} -target ${cpu/arm64/aarch64}-macos.13.0 -g0 -fno-sanitize=undefined -O0 \\
-  "\${@/#-bundle/-shared}"
+  -fno-cxx-modules "\${@/#-bundle/-shared}"
 END
   done
 done

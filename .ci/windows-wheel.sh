@@ -29,6 +29,6 @@ PYTHONPATH=$scratch/tools "$python" -m wheel pack "$tree" --dest-dir build-windo
 "$python" -m pip install --quiet --no-compile --platform win_amd64 --python-version 3.12 \
   --only-binary=:all: --target "$scratch/site" build-windows/packages/*.whl
 tools/wine.sh --start
-# NumPy needs Microsoft's C library, which comes with this Python.
-WINEDLLOVERRIDES=ucrtbase=n,b PYTHONPATH=Z:$scratch/site \
+# NumPy needs Microsoft's C library, which comes with this Python, and Wine's WMI would abort it.
+WINEDLLOVERRIDES='ucrtbase=n,b;wbemprox=d' PYTHONPATH=Z:$scratch/site \
   tools/wine.sh "$windows_python/python.exe" tests/install/wheel_on_windows.py </dev/null 2>&1 | cat

@@ -71,7 +71,8 @@ class Worker final : public Subject {
 /// This process's end of a worker.
 class Child {
  public:
-  Child(const Target& target, Span<const Case> cases, std::size_t first, std::chrono::seconds patience)
+  Child(const Target& target, Span<const Case> cases, std::size_t first,
+        std::chrono::seconds patience)
       : patience_(patience),
         process_([&](core::Channel& channel) { Worker(target, channel).run(cases); }) {
     process_.channel().send({std::to_string(first)});

@@ -25,6 +25,12 @@ PROLOGUE = """\
 #define __COMMON_FUNCTIONS_H__ // It declares the C library again, as Linux has it.
 #define __NV_LEGACY_LAUNCH // The other kind of stub needs what it declares. No stub is ever called.
 #include <crt/host_runtime.h>
+
+// The initializers of a device's members stay in the host's half, though it never runs them.
+extern const uint3 __device_builtin_variable_threadIdx, __device_builtin_variable_blockIdx;
+extern const dim3 __device_builtin_variable_blockDim, __device_builtin_variable_gridDim;
+template <class A, class B> constexpr auto min(A a, B b) { return b < a ? b : a; }
+template <class A, class B> constexpr auto max(A a, B b) { return a < b ? b : a; }
 """
 
 

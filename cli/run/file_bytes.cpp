@@ -1,10 +1,10 @@
 #include "file_bytes.hpp"
 
 #include <backplane/abi/error.hpp>
+#include <backplane/abi/path.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <backplane/abi/path.hpp>
 #include <memory>
 
 #include "platform/atomic_file.hpp"
@@ -42,7 +42,8 @@ std::string read_bytes(const std::string& path, std::uint64_t limit) {
     std::error_code ignored;
     fail_to("read", path, fs::is_directory(to_path(path), ignored) ? EISDIR : error);
   }
-  if (fs::is_character_file(to_path(path))) fail(BP_BAD_FILE, "'", path, "' is a device, not a file");
+  if (fs::is_character_file(to_path(path)))
+    fail(BP_BAD_FILE, "'", path, "' is a device, not a file");
   const auto check_size = [&](std::uint64_t size) {
     if (size > limit) fail(BP_BAD_FILE, "'", path, "' is over the limit of ", limit >> 20, " MiB");
   };

@@ -1,9 +1,9 @@
 #include <algorithm>
+#include <backplane/abi/path.hpp>
 #include <backplane/nn.hpp>
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
-#include <backplane/abi/path.hpp>
 
 #include "command.hpp"
 #include "file_bytes.hpp"
@@ -175,7 +175,8 @@ class Run final : public Command {
     }
     for (const std::string& target : targets) {
       for (const std::string& source : sources) {
-        if (std::error_code missing; !std::filesystem::equivalent(to_path(target), to_path(source), missing))
+        if (std::error_code missing;
+            !std::filesystem::equivalent(to_path(target), to_path(source), missing))
           continue;
         throw UsageError(concat("'", target, "' is read by this run, and would be overwritten; ",
                                 "choose another --output-dir or --profile"));

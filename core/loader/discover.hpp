@@ -10,7 +10,8 @@ namespace backplane::core {
 /// are made absolute, so that a later change of directory does not move them.
 std::vector<std::string> choose_plugin_paths(const std::vector<std::string>& from_host);
 
-/// Each directory's `*.so` or `*.dll`, by name, and each path that is no readable directory as itself.
+/// Each directory's `*.so` or `*.dll`, by name, and each path that is no readable directory as
+/// itself.
 std::vector<std::string> discover(const std::vector<std::string>& paths);
 
 }  // namespace backplane::core

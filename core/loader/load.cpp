@@ -55,7 +55,8 @@ void attempt(const Code& code, const std::string& required, Call&& call) {
 
 Message LoadOrder::encode() const {
   require_intact(*image);
-  Message message{"load", image->path(), image->in_place() ? "in place" : "sealed", image->copy_path(), files.driver};
+  Message message{"load", image->path(), image->in_place() ? "in place" : "sealed",
+                  image->copy_path(), files.driver};
   message.insert(message.end(), files.libraries.begin(), files.libraries.end());
   return message;
 }

@@ -37,7 +37,8 @@ LoaderOptions with_defaults(LoaderOptions options) {
     }
     options.trial_timeout = std::chrono::milliseconds(*number);
   }
-  if (options.helper.empty()) options.helper = core_directory() + "/backplane-helper" + program_suffix;
+  if (options.helper.empty())
+    options.helper = core_directory() + "/backplane-helper" + program_suffix;
   return options;
 }
 

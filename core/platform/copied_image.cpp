@@ -40,8 +40,8 @@ std::shared_ptr<const Image> Image::seal(const std::string& path, const File& so
   remove_abandoned_copies(directory);
 
   // The linker knows a library by its file's name, so no two copies have the same.
-  const std::string copy = concat(directory, '/', this_process_id(), '-', std::random_device()(),
-                                  '-', name_of(path));
+  const std::string copy =
+      concat(directory, '/', this_process_id(), '-', std::random_device()(), '-', name_of(path));
   try {
     auto image = std::make_shared<Image>(path, write_private_copy(copy, source), false, copy);
     image->source_ = source.identity();

@@ -17,8 +17,9 @@ CpuidWords ask_cpuid() {
   };
   CpuidWords cpu;
   const auto seventh = ask(7);
-  cpu.words = {ask(1)[2], seventh[1], seventh[2], seventh[3], seventh[0] >= 1 ? ask(7, 1)[0] : 0,
-               ask(0x80000001)[2]};
+  cpu.words = {
+      ask(1)[2],         seventh[1], seventh[2], seventh[3], seventh[0] >= 1 ? ask(7, 1)[0] : 0,
+      ask(0x80000001)[2]};
   constexpr unsigned has_xgetbv = 1U << 27U;
   if ((cpu.words[CpuidWords::leaf1_ecx] & has_xgetbv) != 0) {
     std::uint32_t low = 0;

@@ -20,7 +20,9 @@ thread_local std::uint32_t depth = 0;
 thread_local bool logging = false;
 thread_local bool past_hold = false;
 
-bool is_due_for_hold() { return (state.load() & exiting) != 0 && !past_hold && depth == 0 && !logging; }
+bool is_due_for_hold() {
+  return (state.load() & exiting) != 0 && !past_hold && depth == 0 && !logging;
+}
 
 bool waits_for_fork() { return depth == 0 && (state.load() & ~(exiting | exited)) >= one_fork; }
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <backplane/abi/path.hpp>
 #include <backplane/nn.hpp>
 #include <backplane/train.hpp>
 #include <chrono>
 #include <cstdio>
-#include <backplane/abi/path.hpp>
 #include <fstream>
 
 namespace {

@@ -1,4 +1,5 @@
-/* Exits with 0 if the core reads the notes of msvc_plugin.c, and finds and calls its entry point. */
+/* Exits with 0 if the core reads the notes of msvc_plugin.c, and finds and calls its entry point.
+ */
 #include <backplane/backplane.h>
 
 __declspec(dllimport) void ExitProcess(unsigned status);

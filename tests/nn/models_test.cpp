@@ -49,7 +49,8 @@ class Models : public OnEachPlugin {
     for (const std::string& file : {name + ".onnx", name + ".legacy.onnx"}) {
       if (!fs::exists(folder_ / file)) continue;
       SCOPED_TRACE(file);
-      const Session session(device_, to_utf8(folder_ / file), {.precision = precision, .fallback = false});
+      const Session session(device_, to_utf8(folder_ / file),
+                            {.precision = precision, .fallback = false});
       double worst = 0;
       for (const int batch : {1, 2, 7}) {
         const std::string prefix = to_utf8(folder_ / concat(name, ".b", batch));

@@ -271,7 +271,8 @@ TEST_F(ExternalData, MayBeLinkedIntoTheFolderThatTheModelIsLinkedInto) {
 #endif
 
 TEST_F(ExternalData, IsNamedWhenItIsMissingShortOrAPointer) {
-  EXPECT_THAT(load_refusal(write_model("gone.bin")), AllOf(is_bad_file("'gone.bin': "), HasSubstr(no_file_words)));
+  EXPECT_THAT(load_refusal(write_model("gone.bin")),
+              AllOf(is_bad_file("'gone.bin': "), HasSubstr(no_file_words)));
   EXPECT_THAT(load_refusal(write_model("data/w.bin", "8")), is_bad_file("cut short"));
   EXPECT_THAT(load_refusal(write_model("data/w.bin", "18446744073709551615")),
               is_bad_file("cut short"));

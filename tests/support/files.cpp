@@ -1,7 +1,7 @@
 #include "support/files.hpp"
 
-#include <cstdlib>
 #include <backplane/abi/path.hpp>
+#include <cstdlib>
 #include <fstream>
 #include <mutex>
 #include <random>

@@ -59,9 +59,9 @@ ProcessResult run_process(const std::vector<std::string>& command,
   start.hStdOutput = create("out");
   start.hStdError = create("err");
   PROCESS_INFORMATION child{};
-  const BOOL started = CreateProcessW(nullptr, wide(line).data(), nullptr, nullptr, TRUE,
-                                      CREATE_UNICODE_ENVIRONMENT,
-                                      environment_block(environment).data(), nullptr, &start, &child);
+  const BOOL started =
+      CreateProcessW(nullptr, wide(line).data(), nullptr, nullptr, TRUE, CREATE_UNICODE_ENVIRONMENT,
+                     environment_block(environment).data(), nullptr, &start, &child);
   const auto error = static_cast<int>(GetLastError());
   for (HANDLE each : {start.hStdOutput, start.hStdError}) CloseHandle(each);
   if (!started) throw std::system_error(error, std::system_category(), command.front());

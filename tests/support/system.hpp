@@ -1,10 +1,10 @@
 // What tests need of the system, in POSIX's words on Windows too.
 #pragma once
 
+#include <backplane/abi/path.hpp>
 #include <backplane/kit/system.hpp>
 #include <csignal>
 #include <cstdlib>
-#include <backplane/abi/path.hpp>
 #include <string>
 
 #if defined(_WIN32)

@@ -21,9 +21,7 @@ class PeReader : FileWindow {
     LibraryFile file;
     file.architecture = architecture();
     for (const Section& section : sections_) {
-      if (std::string_view(section.name, sizeof section.name) != std::string_view(".bpnote", 8)) {
-        continue;
-      }
+      if (std::strncmp(section.name, ".bpnote", sizeof section.name) != 0) continue;
       read_notes(section.offset, std::min(section.size, section.memory_size), 4, file.notes);
     }
     for (const Import& entry : import_table()) file.needed.push_back(name_at(entry.name));
@@ -54,7 +52,7 @@ class PeReader : FileWindow {
 
   /// The signature, the COFF header, and the optional header of PE32+ up to its fifth directory.
   struct Header {
-    char signature[4];
+    std::uint32_t signature;
     std::uint16_t machine, section_count;
     std::uint32_t time, symbols_offset, symbol_count;
     std::uint16_t optional_size, characteristics;
@@ -93,8 +91,9 @@ class PeReader : FileWindow {
   }
 
   void check_header() const {
+    constexpr std::uint32_t signature = 'P' | 'E' << 8U;
     constexpr std::uint16_t pe32 = 0x10B, pe32_plus = 0x20B, is_dll = 0x2000;
-    if (std::string_view(header_.signature, 4) != std::string_view("PE\0", 4)) {
+    if (header_.signature != signature) {
       reject(Cause::not_a_library, "a file that starts like a DOS program, and is not PE");
     }
     if (header_.magic == pe32) reject(Cause::foreign, "32-bit code for ", architecture());

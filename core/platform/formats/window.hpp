@@ -18,8 +18,8 @@ template <class... Parts>
   throw LibraryFileError(kind, concat(parts...));
 }
 
-/// Checked reads from a library's file, for the reader of each format. `what` names the part that is
-/// read. Whatever does not fit throws a LibraryFileError.
+/// Checked reads from a library's file, for the reader of each format. `what` names the part that
+/// is read. Whatever does not fit throws a LibraryFileError.
 class FileWindow {
  public:
   explicit FileWindow(const ByteSource& source) : source_(source) {}

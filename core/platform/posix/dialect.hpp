@@ -1,4 +1,5 @@
-// What each Unix does in its own way. Where Linux has a better one, the plain one is in this folder.
+// What each Unix does in its own way. Where Linux has a better one, the plain one is in this
+// folder.
 #pragma once
 
 #include <pthread.h>

@@ -24,7 +24,8 @@ FileIdentity identity_of(const struct stat& status) {
 #endif
   const auto changed = static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000U +
                        static_cast<std::uint64_t>(time.tv_nsec);
-  return {static_cast<std::uint64_t>(status.st_dev), status.st_ino, static_cast<std::uint64_t>(status.st_size), changed};
+  return {static_cast<std::uint64_t>(status.st_dev), status.st_ino,
+          static_cast<std::uint64_t>(status.st_size), changed};
 }
 
 [[noreturn]] void fail_on(const char* found, const std::string& cause = last_system_error()) {
@@ -69,8 +70,9 @@ File::File(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
 std::size_t File::read_into(std::uint64_t offset, void* target, std::size_t count) const {
   std::size_t done = 0;
   while (done < count) {
-    const ssize_t got = pread(descriptor(), static_cast<char*>(target) + done, std::min<std::size_t>(count - done, INT_MAX),
-                              static_cast<off_t>(offset + done));
+    const ssize_t got =
+        pread(descriptor(), static_cast<char*>(target) + done,
+              std::min<std::size_t>(count - done, INT_MAX), static_cast<off_t>(offset + done));
     if (got == 0) break;
     if (got > 0) {
       done += static_cast<std::size_t>(got);

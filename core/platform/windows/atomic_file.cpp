@@ -38,7 +38,8 @@ void write_atomically(const std::string& path, Span<const std::string_view> piec
   const std::string real = real_path(path);
   const std::wstring target = system_path(real);
   const bool is_device = target.starts_with(LR"(\\.\)");
-  if (is_device || (GetFileAttributesW(target.c_str()) != INVALID_FILE_ATTRIBUTES && !is_file(real))) {
+  if (is_device ||
+      (GetFileAttributesW(target.c_str()) != INVALID_FILE_ATTRIBUTES && !is_file(real))) {
     fail(BP_BAD_FILE, "cannot write ", path, ": it exists and is not a regular file");
   }
   const std::wstring partial = system_path(concat(real, '.', std::random_device()(), ".partial"));

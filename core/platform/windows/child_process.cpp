@@ -29,8 +29,8 @@ struct Pipe {
 /// Only a named pipe can be waited on with a deadline. It has room for no client but ours.
 Pipe make_pipe(DWORD their_flags) {
   constexpr DWORD capacity = 1U << 16U;
-  const std::wstring name = widen(
-      concat(R"(\\.\pipe\backplane-)", GetCurrentProcessId(), '-', std::random_device()()));
+  const std::wstring name =
+      widen(concat(R"(\\.\pipe\backplane-)", GetCurrentProcessId(), '-', std::random_device()()));
   Pipe pipe;
   pipe.ours = adopt(CreateNamedPipeW(
       name.c_str(), PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | FILE_FLAG_FIRST_PIPE_INSTANCE,

@@ -73,7 +73,8 @@ std::size_t File::read_into(std::uint64_t offset, void* target, std::size_t coun
     place.Offset = static_cast<DWORD>(offset + done);
     place.OffsetHigh = static_cast<DWORD>((offset + done) >> 32U);
     const auto wanted = static_cast<DWORD>(std::min<std::size_t>(count - done, 1U << 30U));
-    if (!ReadFile(handle_of(descriptor_), static_cast<char*>(target) + done, wanted, &got, &place)) {
+    if (!ReadFile(handle_of(descriptor_), static_cast<char*>(target) + done, wanted, &got,
+                  &place)) {
       if (GetLastError() == ERROR_HANDLE_EOF) break;
       fail_on("a file that cannot be read");
     }
@@ -126,7 +127,9 @@ std::string absolute_path(const std::string& path) {
 }
 
 bool is_absolute(std::string_view path) {
-  const auto has_separator = [&](std::size_t at) { return path.find_first_of(separators, at) == at; };
+  const auto has_separator = [&](std::size_t at) {
+    return path.find_first_of(separators, at) == at;
+  };
   return (has_separator(0) && has_separator(1)) || (has_separator(2) && path[1] == ':');
 }
 

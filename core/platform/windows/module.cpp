@@ -81,8 +81,8 @@ class ModuleLoader {
       }
       for (const std::string& symbol : symbols) {
         if (GetProcAddress(module, symbol.c_str()) != nullptr) continue;
-        throw LinkError(LinkError::Kind::missing_symbol,
-                        concat(file_of(module), " lacks ", symbol, ", which ", original, " imports"));
+        throw LinkError(LinkError::Kind::missing_symbol, concat(file_of(module), " lacks ", symbol,
+                                                                ", which ", original, " imports"));
       }
     }
     waiting_.pop_back();

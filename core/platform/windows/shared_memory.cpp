@@ -13,9 +13,9 @@ namespace {
 }
 
 Descriptor create_section(std::size_t bytes) {
-  Descriptor section =
-      adopt(CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE,
-                               static_cast<DWORD>(bytes >> 32U), static_cast<DWORD>(bytes), nullptr));
+  Descriptor section = adopt(CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE,
+                                                static_cast<DWORD>(bytes >> 32U),
+                                                static_cast<DWORD>(bytes), nullptr));
   if (!section) refuse_to_share(bytes);
   return section;
 }

@@ -13,8 +13,9 @@ namespace backplane::core {
 
 std::string environment(const char* name) {
   const std::wstring wide = widen(name);
-  return narrow(text_from(
-      [&](wchar_t* text, DWORD size) { return GetEnvironmentVariableW(wide.c_str(), text, size); }));
+  return narrow(text_from([&](wchar_t* text, DWORD size) {
+    return GetEnvironmentVariableW(wide.c_str(), text, size);
+  }));
 }
 
 std::string user_cache_directory() {

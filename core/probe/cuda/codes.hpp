@@ -39,9 +39,10 @@ inline constexpr Code no_gpu{"no_gpu",
 inline constexpr Code gpu_unsupported{
     "gpu_unsupported",
     "Build the plugin with this GPU's architecture, or install a build that has it."};
-inline constexpr Code library_missing{"library_missing",
-                                      "Install it beside the plugin or in the system, or point "
-                                      BACKPLANE_SEARCH_VARIABLE ", VIRTUAL_ENV or CONDA_PREFIX at it."};
+inline constexpr Code library_missing{
+    "library_missing",
+    "Install it beside the plugin or in the system, or point " BACKPLANE_SEARCH_VARIABLE
+    ", VIRTUAL_ENV or CONDA_PREFIX at it."};
 inline constexpr Code library_broken{"library_broken",
                                      "Install the library again, with its dependencies."};
 inline constexpr Code library_wrong_major{
@@ -49,14 +50,15 @@ inline constexpr Code library_wrong_major{
     "Install the required major version, or the plugin's build for the one that is here."};
 inline constexpr Code library_too_old{
     "library_too_old",
-    "Upgrade the library, or put a newer one beside the plugin or on " BACKPLANE_SEARCH_VARIABLE "."};
+    "Upgrade the library, or put a newer one beside the plugin or on " BACKPLANE_SEARCH_VARIABLE
+    "."};
 inline constexpr Code library_cuda_mismatch{
     "library_cuda_mismatch", "Install the library's build for the plugin's CUDA major version."};
 inline constexpr Code cudnn_incomplete{
-    "cudnn_incomplete",
-    "Install cuDNN again, with all of its libraries in one directory."};
+    "cudnn_incomplete", "Install cuDNN again, with all of its libraries in one directory."};
 inline constexpr Code cudnn_mixed{
     "cudnn_mixed",
-    "Remove the other installation's files, or take their directory off " BACKPLANE_SEARCH_VARIABLE "."};
+    "Remove the other installation's files, or take their directory off " BACKPLANE_SEARCH_VARIABLE
+    "."};
 
 }  // namespace backplane::core::cuda::codes

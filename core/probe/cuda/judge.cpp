@@ -32,7 +32,8 @@ std::string describe(const Needs& cuda, const LibraryNeed& need) {
 Reason blame_driver(const Driver& driver) {
   const std::string found = concat(driver.path, ": ", driver.detail);
   switch (driver.condition) {
-    case Condition::missing: return {codes::driver_missing, "the NVIDIA driver", concat("no ", driver_soname)};
+    case Condition::missing:
+      return {codes::driver_missing, "the NVIDIA driver", concat("no ", driver_soname)};
     case Condition::stub:
       return {codes::driver_stub, "the NVIDIA driver", "the toolkit's link-time stub, " + found};
     case Condition::no_gpu: return {codes::no_gpu, "a visible NVIDIA GPU", "none through " + found};

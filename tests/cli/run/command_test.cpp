@@ -137,8 +137,8 @@ TEST_F(RunCommand, AWritePastTheLimitOnAFilesSizeIsAnErrorThatLeavesTheOldFile) 
 
 TEST_F(RunCommand, TakesNamesThatAreNotAscii) {
   const std::string model = file("模型 😀/é.onnx", read_file(model_));
-  const ProcessResult result = run({model, "--input", file("画像.png", read_file(boot_)),
-                                    "--output-dir", directory_ / "結果"});
+  const ProcessResult result = run(
+      {model, "--input", file("画像.png", read_file(boot_)), "--output-dir", directory_ / "結果"});
   EXPECT_EQ(result.status, 0) << result.err;
   EXPECT_THAT(result.out, HasSubstr("結果"));
   EXPECT_THAT(read_file(directory_ / "結果/output_0.npy"), HasSubstr("NUMPY"));
@@ -155,7 +155,8 @@ TEST_F(RunCommand, UnexpectedWordsAreListedAsTheyWereTyped) {
   EXPECT_THAT(run({model_, "--inptu", "a.png", "b.png"}).err, HasSubstr("--inptu a.png b.png"));
 }
 
-#if defined(__x86_64__) && defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
 TEST_F(RunCommand, ACpuWithoutAvx2IsToldWhyAndGetsTheSameAnswer) {
   const std::string qemu = "/usr/bin/qemu-x86_64";
   if (!std::filesystem::exists(qemu)) GTEST_SKIP() << "needs qemu-user";

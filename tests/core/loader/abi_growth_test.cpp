@@ -24,7 +24,8 @@ constexpr std::size_t introduced = offsetof(GrownExtension, added);
 void some_function() {}
 
 TEST(AbiGrowth, AnExtensionIsReadAsFarAsItsSizeGoes) {
-  for (const std::uint32_t size : {introduced, introduced + 4, sizeof(GrownExtension), std::size_t{4096}}) {
+  for (const std::uint32_t size :
+       {introduced, introduced + 4, sizeof(GrownExtension), std::size_t{4096}}) {
     const GrownExtension offered{size, some_function, some_function};
     GrownExtension copy{};
     ASSERT_TRUE(copy_extension(&offered, introduced, &copy, sizeof copy)) << size;

@@ -27,7 +27,8 @@ class CudaStack : public PluginDirectory {
 
   void in_host(const std::function<void()>& body) const {
     in_child([&] {
-      setenv(BACKPLANE_SEARCH_VARIABLE, core::join({driver, library_path}, {&core::path_list_separator, 1}).c_str(), 1);
+      setenv(BACKPLANE_SEARCH_VARIABLE,
+             core::join({driver, library_path}, {&core::path_list_separator, 1}).c_str(), 1);
       for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME",
                                "CUDA_PATH", "CUDA_FORCE_PTX_JIT", "CUDNN_LIB_CONFIG"}) {
         unsetenv(name);
@@ -50,7 +51,8 @@ class CudaStack : public PluginDirectory {
     EXPECT_EQ(runtime().open("cuda").info().memory, version);
     void* cudnn = find_loaded_library(LIBRARY("cudnn", "9"));
     ASSERT_NE(cudnn, nullptr);
-    EXPECT_EQ(reinterpret_cast<std::size_t (*)()>(find_symbol(cudnn, "cudnnGetVersion"))(), version);
+    EXPECT_EQ(reinterpret_cast<std::size_t (*)()>(find_symbol(cudnn, "cudnnGetVersion"))(),
+              version);
   }
 
   void expect_accepted() const {
@@ -92,8 +94,8 @@ TEST_F(CudaStack, EachFaultOfTheDriverHasItsOwnReasonWithTheFile) {
                                       {"constructor=abort", "driver_crashed"},
                                       {"version=12080", "driver_too_old"}}) {
     write_driver(driver, {setting});
-    expect_refused(code, {setting == std::string("constructor=abort") ? DRIVER
-                                                                      : driver + "/" DRIVER});
+    expect_refused(code,
+                   {setting == std::string("constructor=abort") ? DRIVER : driver + "/" DRIVER});
   }
 }
 
@@ -129,7 +131,8 @@ TEST_F(CudaStack, OfTwoGpusOnlyTheOneThatFitsIsOfferedOrTested) {
 
 TEST_F(CudaStack, ALibraryForAnotherCudaMajorIsRefusedButAnotherMinorIsFine) {
   write_cudnn(toolkit, 91900, 12090);
-  expect_refused("library_cuda_mismatch", {"CUDA 13", "CUDA 12.9", toolkit + "/" LIBRARY("cudnn", "9")});
+  expect_refused("library_cuda_mismatch",
+                 {"CUDA 13", "CUDA 12.9", toolkit + "/" LIBRARY("cudnn", "9")});
   write_cudnn(toolkit, 91900, 13020);
   expect_accepted();
   write_library(toolkit + "/" LIBRARY("cublas", "13"), {"version=130100", "cuda=12080"});
@@ -174,7 +177,8 @@ TEST_F(CudaStack, APartOfCudnnOfAnotherVersionIsNamedAndOneElsewhereIsNotUsed) {
 }
 #else
 TEST_F(CudaStack, APartOfCudnnFromAnotherInstallationIsNamed) {
-  const std::string stray = write_library(driver + "/" LIBRARY("cudnn_ops", "9"), {"version=91400"});
+  const std::string stray =
+      write_library(driver + "/" LIBRARY("cudnn_ops", "9"), {"version=91400"});
   expect_refused("cudnn_mixed", {stray});
   fs::remove(stray);
   expect_refused("cudnn_mixed", {write_library(driver + "/" LIBRARY("cudnn_heuristic", "9"))});
@@ -211,7 +215,9 @@ TEST_F(CudaStack, OfTwoToolkitsTheNewestThatFitsIsChosen) {
 TEST_F(CudaStack, TheHostsOwnCudnnIsUsedIfItFits) {
   write_cudnn(scratch / "host", 92000, 13000);
   in_host([&] {
-    setenv(BACKPLANE_SEARCH_VARIABLE, core::join({driver, scratch / "host", toolkit}, {&core::path_list_separator, 1}).c_str(), 1);
+    setenv(BACKPLANE_SEARCH_VARIABLE,
+           core::join({driver, scratch / "host", toolkit}, {&core::path_list_separator, 1}).c_str(),
+           1);
     options.library_paths = {toolkit};
     ASSERT_NE(open_library(scratch / "host/" LIBRARY("cudnn", "9")), nullptr);
     expect_cudnn(92000);
@@ -320,7 +326,8 @@ TEST_F(BusyGpu, ADriverThatCannotStartForWantOfMemoryIsAskedAgain) {
 }
 
 TEST_F(BusyGpu, CudnnIsNotBlamedWhenItsCheckFindsNoRoom) {
-  write_library(toolkit + "/" LIBRARY("cudnn", "9"), {"version=91900", "cuda=13000", "check_status=5003"});
+  write_library(toolkit + "/" LIBRARY("cudnn", "9"),
+                {"version=91900", "cuda=13000", "check_status=5003"});
   expect_accepted();
 }
 

@@ -61,7 +61,8 @@ TEST_F(Dlls, WhatIsNoRegularFileIsListedWithoutBlocking) {
 
 TEST_F(Dlls, ACrashInAConstructorIsRefusedThoughWindowsCatchesIt) {
   add({"bad", 9, {"constructor=segfault"}});
-  EXPECT_THAT(refusal("bad.dll", "load_failed"), HasSubstr(plugins / "bad.dll: an access violation"));
+  EXPECT_THAT(refusal("bad.dll", "load_failed"),
+              HasSubstr(plugins / "bad.dll: an access violation"));
 }
 
 TEST_F(Dlls, ADamagedDependencyIsNamed) {
@@ -141,8 +142,8 @@ TEST_F(Dlls, AHostThatCannotCopyAPluginLoadsItInPlace) {
 
 TEST_F(Dlls, AHangingTrialAndItsChildEndWhenTheirHostIsKilled) {
   add({"bad", 9, {"start=daemon", "marker=" + marker}});
-  std::string command = concat('"', build_path("bin/backplane"), R"(" doctor --plugins ")",
-                               plugins / "bad.dll", '"');
+  std::string command =
+      concat('"', build_path("bin/backplane"), R"(" doctor --plugins ")", plugins / "bad.dll", '"');
   STARTUPINFOA start{};
   start.cb = sizeof start;
   PROCESS_INFORMATION host{};

@@ -312,7 +312,8 @@ TEST_F(Replacement, ALoadedPluginSurvivesItsReplacementAndARescanLoadsTheNewOneB
 
 #if !defined(_WIN32) && !defined(BACKPLANE_PLAIN_POSIX)
 TEST_F(Replacement, APluginThatFindsItsLibrariesByItsOwnPlaceSurvivesACopyOverIt) {
-  for (const char* needs : {LIBRARY("leaf", "1"), "$ORIGIN/sub/" LIBRARY("leaf", "1"), "${ORIGIN}/" LIBRARY("leaf", "1")}) {
+  for (const char* needs : {LIBRARY("leaf", "1"), "$ORIGIN/sub/" LIBRARY("leaf", "1"),
+                            "${ORIGIN}/" LIBRARY("leaf", "1")}) {
     write_library(plugins / LIBRARY("leaf", "1"), {"version=42"});
     write_library(plugins / "sub/" LIBRARY("leaf", "1"), {"version=42"});
     PluginFixture plugin{

@@ -227,7 +227,8 @@ TEST_F(Linking, AMissingDependencyIsNamedAtAnyDepth) {
   EXPECT_THAT(refusal("bad" SO, "dependency_missing"), HasSubstr(LIBRARY("middle", "1")));
   write_middle_library(plugins / LIBRARY("middle", "1"), LIBRARY("leaf", "1"));
   EXPECT_THAT(refusal("bad" SO, "dependency_missing"),
-              AllOf(HasSubstr(LIBRARY("leaf", "1")), Not(HasSubstr("no " LIBRARY("middle", "1"))), Not(HasSubstr(LIBRARY("middle", "1") ":"))));
+              AllOf(HasSubstr(LIBRARY("leaf", "1")), Not(HasSubstr("no " LIBRARY("middle", "1"))),
+                    Not(HasSubstr(LIBRARY("middle", "1") ":"))));
 }
 
 TEST_F(Linking, DependenciesBesideThePluginAreFoundAtAnyDepth) {

@@ -22,7 +22,8 @@ constexpr std::uint32_t intel = 0x01000007, arm = 0x0100000C;
 std::string words(std::initializer_list<std::size_t> numbers, bool big_endian = false) {
   std::string bytes;
   for (const std::size_t number : numbers) {
-    for (unsigned i = 0; i < 4; ++i) bytes += static_cast<char>(number >> 8 * (big_endian ? 3 - i : i));
+    for (unsigned i = 0; i < 4; ++i)
+      bytes += static_cast<char>(number >> 8 * (big_endian ? 3 - i : i));
   }
   return bytes;
 }
@@ -34,14 +35,16 @@ std::string padded(std::string text, std::size_t size) {
 
 /// One segment with one note, one dependency and one run path.
 std::string thin_file(std::uint32_t cpu, std::uint32_t type = 8) {
-  const std::string note = words({10, 3, BP_NOTE_MANIFEST}) + padded(BP_NOTE_OWNER, 12) + padded("{}", 4);
+  const std::string note =
+      words({10, 3, BP_NOTE_MANIFEST}) + padded(BP_NOTE_OWNER, 12) + padded("{}", 4);
   const std::string commands =
       words({0x19, 152}) + padded("__TEXT", 16) + words({0, 0, 4096, 0, 0, 0, 512, 0, 5, 5, 1, 0}) +
       padded("__backplane", 16) + padded("__TEXT", 16) +
       words({400, 0, note.size(), 0, 400, 2, 0, 0, 0, 0, 0, 0}) + words({0xC, 48, 24, 0, 0, 0}) +
       padded("@rpath/libleaf.dylib", 24) + words({0x8000001C, 32, 12}) + padded("@loader_path", 20);
   return padded(
-      padded(words({0xFEEDFACF, cpu, 0, type, 3, commands.size(), 0, 0}) + commands, 400) + note, 512);
+      padded(words({0xFEEDFACF, cpu, 0, type, 3, commands.size(), 0, 0}) + commands, 400) + note,
+      512);
 }
 
 std::string universal_file() {
@@ -110,10 +113,12 @@ TEST(MachO, RealFilesAreReadAsAnotherToolReadsThem) {
   const std::string directory = environment("BACKPLANE_MACH_O_FILES");
   if (directory.empty()) GTEST_SKIP() << "`make macos` runs this";
   int parts = 0;
-  for (const std::string& name : list_directory(directory).value()) {
+  const std::vector<std::string> names = list_directory(directory).value();
+  for (const std::string& name : names) {
     if (!name.ends_with(".needed")) continue;
     SCOPED_TRACE(name);
-    const std::filesystem::path part = std::filesystem::path(directory) / name.substr(0, name.size() - 7);
+    const std::filesystem::path part =
+        std::filesystem::path(directory) / name.substr(0, name.size() - 7);
     const std::string architecture = part.extension().string().substr(1);
     const std::string bytes = testing::read_file((part.parent_path() / part.stem()).string());
     const LibraryFile file = read_as(bytes, architecture.c_str());

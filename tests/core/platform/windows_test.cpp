@@ -45,7 +45,8 @@ TEST(DllHost, CanWorkAndShutDownInsideFreeLibrary) {
 }
 
 TEST(DllHost, CanShutDownAPluginThatHasThreadsInsideFreeLibrary) {
-  for (const char* place : {"here", "isolated"}) expect_ending(slow_plugin, place, "free", "right\n");
+  for (const char* place : {"here", "isolated"})
+    expect_ending(slow_plugin, place, "free", "right\n");
 }
 
 TEST(CtrlC, CancelsAgainAndAgainAndStillReachesTheHostsHandler) {

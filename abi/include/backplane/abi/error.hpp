@@ -9,6 +9,12 @@
 #include <string_view>
 #include <type_traits>
 
+#if defined(__GNUC__)
+#define BP_DETAIL_COLD [[gnu::cold, gnu::noinline]]
+#else
+#define BP_DETAIL_COLD
+#endif
+
 namespace backplane {
 
 /// What all C++ code of Backplane throws. It never crosses a C boundary: see capture_status.
@@ -42,7 +48,7 @@ std::string concat(const Parts&... parts) {
 
 /// Throws an Error whose message is the parts, joined.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(bp_status status, Parts... parts) {
+[[noreturn]] BP_DETAIL_COLD void fail(bp_status status, Parts... parts) {
   throw Error(status, concat(parts...));
 }
 
