@@ -74,9 +74,7 @@ static bp_status allocate(bp_plugin_device* device, uint64_t bytes, bp_plugin_bu
   void* memory;
   return allocated(*buffer = posix_memalign(&memory, 64, bytes) ? NULL : memory, error);
 }
-static void free_buffer(bp_plugin_device* device, bp_plugin_buffer* buffer) {
-  aligned_free(buffer);
-}
+static void free_buffer(bp_plugin_device* device, bp_plugin_buffer* data) { aligned_free(data); }
 static bp_status copy(bp_plugin_queue* queue, const bp_copy* c, bp_ticket* ticket, bp_error* e) {
   memcpy(c->target.buffer ? address_of(c->target) : c->host_target,
          c->source.buffer ? address_of(c->source) : c->host_source, c->bytes);
