@@ -12,7 +12,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   add_subdirectory(cpu_neon)
 endif()
 
-if(BACKPLANE_CUDA)
+if(BACKPLANE_CUDA AND WIN32)
+  include(${PROJECT_SOURCE_DIR}/cmake/CudaForWindows.cmake)
+elseif(BACKPLANE_CUDA AND LINUX)
   add_subdirectory(cuda)
 endif()
 

@@ -1,6 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <numeric>
 #include <random>
 #include <thread>
@@ -84,7 +81,7 @@ TEST_P(Sessions, SayWhichInputIsWrongAndWhatWasExpected) {
   EXPECT_THAT(failure({{{1, width}, std::vector<double>(width)}}),
               HasSubstr("but got float64[1, 8192]"));
   EXPECT_THAT(failure({{{2, width}, row}}), HasSubstr("takes 65536 bytes, but 32768 were given"));
-  EXPECT_THAT(failure({{{1L << 62, width}, row}}), HasSubstr("2^48"));
+  EXPECT_THAT(failure({{{1LL << 62, width}, row}}), HasSubstr("2^48"));
   EXPECT_THAT(failure({}), HasSubstr("nothing was given for the model's input 'x'"));
   EXPECT_THAT(failure({good, good}), HasSubstr("too many inputs"));
   EXPECT_THAT(failure({good.named("x"), good.named("x")}), HasSubstr("given twice"));
@@ -389,6 +386,7 @@ TEST(Session, NamesTheDeclinedNodesWhenThereIsNoCpuToFallBackTo) {
               HasSubstr("BP_UNSUPPORTED: no device can run 1 of the model's steps: relu"));
 }
 
+#if !defined(_WIN32)
 TEST(Session, GoesOnInAForkedChild) {
   const Session session(make_runtime().open("cpu_generic"), wide_model());
   ASSERT_TRUE(gives_right_results(session, 1));
@@ -398,6 +396,7 @@ TEST(Session, GoesOnInAForkedChild) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
 }
+#endif
 
 TEST(Session, LetsTheProcessExitWhileAnotherThreadRunsIt) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

@@ -50,7 +50,7 @@ class RunCommand : public ::testing::Test {
 TEST_F(RunCommand, NamesWhatAPictureShows) {
   const ProcessResult result = run({model_, "--input", boot_, "--labels", labels_});
   EXPECT_EQ(result.status, 0) << result.err;
-  EXPECT_THAT(result.out, ContainsRegex("probability\n +9 [^\n]*%  Ankle boot\n"));
+  EXPECT_THAT(result.out, ContainsRegex("probability\n +9 +\\S+ +\\S+%  Ankle boot\n"));
   EXPECT_EQ(std::ranges::count(result.out, '%'), 5);
 }
 
@@ -86,7 +86,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
   const std::string whole = read_file(model_);
   const std::string pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n";
   const std::pair<Words, const char*> cases[] = {
-      {{directory_ / "absent.onnx", "--input", boot_}, "No such file"},
+      {{directory_ / "absent.onnx", "--input", boot_}, no_file_words},
       {{file("half.onnx", whole.substr(0, whole.size() / 2)), "--input", boot_}, "cut"},
       {{file("pointer.onnx", pointer), "--input", boot_}, "Git LFS"},
       {{boot_, "--input", boot_}, "not a model"},
@@ -119,6 +119,7 @@ TEST_F(RunCommand, EachMistakeGivesOneMessageAndStatusOne) {
   }
 }
 
+#if !defined(_WIN32)
 TEST_F(RunCommand, AWritePastTheLimitOnAFilesSizeIsAnErrorThatLeavesTheOldFile) {
   const std::string batch = ramp("batch.npy", {BP_F32, {64, 1, 28, 28}});
   const std::string old = file("elsewhere/old.npy", "precious");
@@ -132,6 +133,16 @@ TEST_F(RunCommand, AWritePastTheLimitOnAFilesSizeIsAnErrorThatLeavesTheOldFile) 
   EXPECT_EQ(read_file(old), "precious");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_ / "elsewhere"), {}), 1);
 }
+#endif
+
+TEST_F(RunCommand, TakesNamesThatAreNotAscii) {
+  const std::string model = file("模型 😀/é.onnx", read_file(model_));
+  const ProcessResult result = run(
+      {model, "--input", file("画像.png", read_file(boot_)), "--output-dir", directory_ / "結果"});
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_THAT(result.out, HasSubstr("結果"));
+  EXPECT_THAT(read_file(directory_ / "結果/output_0.npy"), HasSubstr("NUMPY"));
+}
 
 TEST_F(RunCommand, WrongUsageGivesStatusTwo) {
   EXPECT_EQ(run({}).status, 2);
@@ -144,7 +155,8 @@ TEST_F(RunCommand, UnexpectedWordsAreListedAsTheyWereTyped) {
   EXPECT_THAT(run({model_, "--inptu", "a.png", "b.png"}).err, HasSubstr("--inptu a.png b.png"));
 }
 
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
 TEST_F(RunCommand, ACpuWithoutAvx2IsToldWhyAndGetsTheSameAnswer) {
   const std::string qemu = "/usr/bin/qemu-x86_64";
   if (!std::filesystem::exists(qemu)) GTEST_SKIP() << "needs qemu-user";
