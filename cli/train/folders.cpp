@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <backplane/abi/error.hpp>
+#include <backplane/abi/path.hpp>
 #include <boost/locale/encoding_utf.hpp>
 #include <cctype>
-#include <filesystem>
 #include <fstream>
 
 #include "run/picture.hpp"
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr int max_folder_depth = 16;
 
 bool is_named_one_of(const fs::path& name, std::initializer_list<std::string_view> known) {
-  std::string lower = name.string();
+  std::string lower = to_utf8(name);
   for (char& letter : lower) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
@@ -26,7 +26,7 @@ bool is_named_one_of(const fs::path& name, std::initializer_list<std::string_vie
 }
 
 bool is_litter(const fs::path& name) {
-  return name.string().starts_with('.') ||
+  return to_utf8(name).starts_with('.') ||
          is_named_one_of(name, {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r"});
 }
 
@@ -46,13 +46,13 @@ struct Listing {
   explicit Listing(const fs::path& directory) {
     std::error_code error;
     const fs::directory_iterator entries(directory, error);
-    if (error) fail(BP_BAD_FILE, "cannot read '", directory.string(), "': ", error.message());
+    if (error) fail(BP_BAD_FILE, "cannot read '", to_utf8(directory), "': ", error.message());
     for (const fs::directory_entry& entry : entries) {
       if (is_litter(entry.path().filename())) continue;
       (entry.is_directory(error) ? folders : files).push_back(entry.path());
     }
     for (std::vector<fs::path>* paths : {&folders, &files}) {
-      std::ranges::sort(*paths, {}, [](const fs::path& path) { return path.string(); });
+      std::ranges::sort(*paths, {}, [](const fs::path& path) { return to_utf8(path); });
     }
   }
 
@@ -89,7 +89,7 @@ class PictureFinder {
     }
     if (!left_out_.empty()) {
       note(concat("left out ", left_out_.size(), " file(s) that are no pictures, or in no class's ",
-                  "folder, such as '", left_out_[0].string(), "'"));
+                  "folder, such as '", to_utf8(left_out_[0]), "'"));
     }
     return std::move(found_);
   }
@@ -101,18 +101,18 @@ class PictureFinder {
       const std::size_t before = found_.train.size();
       add_pictures(folder, static_cast<std::int32_t>(found_.classes.size()), found_.train, 0);
       if (found_.train.size() == before) {
-        note(concat("'", folder.string(), "' has no pictures, and so is no class"));
+        note(concat("'", to_utf8(folder), "' has no pictures, and so is no class"));
         continue;
       }
-      const std::string& name = found_.classes.emplace_back(folder.filename().string());
+      const std::string& name = found_.classes.emplace_back(to_utf8(folder.filename()));
       // The conversion drops whatever is not UTF-8.
       if (boost::locale::conv::utf_to_utf<char>(name) != name) {
-        fail(BP_BAD_FILE, "the name of '", folder.string(), "' is not UTF-8, and so cannot be a ",
+        fail(BP_BAD_FILE, "the name of '", to_utf8(folder), "' is not UTF-8, and so cannot be a ",
              "label; rename the folder");
       }
     }
     if (found_.classes.size() < 2) {
-      fail(BP_BAD_FILE, "'", directory.string(), "' has ", found_.classes.size(),
+      fail(BP_BAD_FILE, "'", to_utf8(directory), "' has ", found_.classes.size(),
            " folder(s) with pictures; --data needs one for each of two classes or more, or ",
            "MNIST's four files, such as train-images-idx3-ubyte, or a .npy file");
     }
@@ -121,12 +121,12 @@ class PictureFinder {
   void add_test_part(const Listing& part) {
     left_out_.insert(left_out_.end(), part.files.begin(), part.files.end());
     for (const fs::path& folder : part.folders) {
-      const auto known = std::ranges::find(found_.classes, folder.filename().string());
+      const auto known = std::ranges::find(found_.classes, to_utf8(folder.filename()));
       const std::size_t before = found_.test.size();
       add_pictures(folder, static_cast<std::int32_t>(known - found_.classes.begin()), found_.test,
                    0);
       if (known == found_.classes.end() && found_.test.size() > before) {
-        fail(BP_BAD_FILE, "'", folder.string(), "' is a class that has no pictures to train with");
+        fail(BP_BAD_FILE, "'", to_utf8(folder), "' is a class that has no pictures to train with");
       }
     }
   }
@@ -134,13 +134,13 @@ class PictureFinder {
   void add_pictures(const fs::path& folder, std::int32_t label, std::vector<PictureFile>& pictures,
                     int depth) {
     if (depth > max_folder_depth) {
-      fail(BP_BAD_FILE, "'", folder.string(), "' lies more than ", max_folder_depth,
+      fail(BP_BAD_FILE, "'", to_utf8(folder), "' lies more than ", max_folder_depth,
            " folders deep; a link may lead in a circle");
     }
     const Listing listing(folder);
     for (const fs::path& file : listing.files) {
       if (is_meant_as_picture(file)) {
-        pictures.push_back({file.string(), label});
+        pictures.push_back({to_utf8(file), label});
       } else {
         left_out_.push_back(file);
       }
@@ -155,7 +155,7 @@ class PictureFinder {
 }  // namespace
 
 PictureFolders find_pictures(const std::string& directory) {
-  return PictureFinder().find(directory);
+  return PictureFinder().find(to_path(directory));
 }
 
 }  // namespace backplane::cli

@@ -120,8 +120,8 @@ Samples read_part(const std::string& directory, const std::string& name) {
 
 bool has_idx_files(const std::string& directory) {
   std::error_code unreadable;
-  for (const auto& entry : std::filesystem::directory_iterator(directory, unreadable)) {
-    const std::string name = entry.path().filename().string();
+  for (const auto& entry : std::filesystem::directory_iterator(to_path(directory), unreadable)) {
+    const std::string name = to_utf8(entry.path().filename());
     if (!entry.is_directory() && (name.ends_with("-ubyte") || name.ends_with("-ubyte.gz")))
       return true;
   }

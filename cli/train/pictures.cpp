@@ -1,7 +1,7 @@
 #include "train/pictures.hpp"
 
 #include <atomic>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <future>
 #include <thread>
 
@@ -16,7 +16,8 @@ namespace {
 
 /// Gives the reason why it cannot, or an empty text.
 std::string decode_into(char* target, const std::string& path, const Port& port) try {
-  if (!std::filesystem::is_regular_file(path)) return "it is no file, or a link that leads nowhere";
+  if (!std::filesystem::is_regular_file(to_path(path)))
+    return "it is no file, or a link that leads nowhere";
   const std::string file = read_bytes(path, std::uint64_t{1} << 31);
   if (file.empty()) return "it is empty";
   if (!is_picture(file)) return "it is not a JPEG, PNG or WebP";

@@ -157,8 +157,8 @@ class Train final : public Command {
   }
 
   Dataset read_data(const Model& model, const RunState& state, const SharedOptions& shared) const {
-    if (!fs::exists(data_)) fail(BP_BAD_FILE, "there is no file or folder '", data_, "'");
-    if (fs::is_directory(data_) != labels_.empty()) {
+    if (!fs::exists(to_path(data_))) fail(BP_BAD_FILE, "there is no file or folder '", data_, "'");
+    if (fs::is_directory(to_path(data_)) != labels_.empty()) {
       throw UsageError(
           "--data is a folder, or else a .npy of samples with their classes in --labels");
     }
