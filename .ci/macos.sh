@@ -20,6 +20,7 @@ for cpu in "${cpus[@]}"; do
     # With modules, its <math.h> and <float.h> each keep a part of the other out.
     cat >"$tools/bin/$cpu-${pair%=*}" <<END
 #!/bin/bash
+set -- "\${@/skylake-avx512/skylake_avx512}" # Zig's name for that CPU.
 exec "$zig" ${pair#*=} -target ${cpu/arm64/aarch64}-macos.13.0 -g0 -fno-sanitize=undefined -O0 \\
   -fno-cxx-modules "\${@/#-bundle/-shared}"
 END
