@@ -100,6 +100,7 @@ int dispatch(int count, char** words) {
                "backplane");
   app.set_version_flag("--version", concat("backplane ", bp_version()));
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A word that starts with a slash is a path.
   SharedOptions shared;
   std::string precision = precision_name(shared.precision);
   for (const auto& [name, summary, command] : commands) {
@@ -140,8 +141,10 @@ void complain(const char* text) {
 
 int main(int count, char** words) {
   using namespace backplane::cli;
+#if defined(SIGXFSZ)
   // A write past `ulimit -f` then fails like any other.
   std::signal(SIGXFSZ, SIG_IGN);
+#endif
   try {
     const int status = dispatch(count, words);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;

@@ -320,7 +320,8 @@ class Grower {
       return transpose(reshape(all, {batch, length, heads, depth}), axes);
     };
     const Value q = split(0, {0, 2, 1, 3}), v = split(2, {0, 2, 1, 3});
-    Tensor hidden({p_.element, {batch, 1, random_.pick({1L, length}), length}}, p_.judged_as);
+    Tensor hidden({p_.element, {batch, 1, random_.pick({std::int64_t{1}, length}), length}},
+                  p_.judged_as);
     for (std::int64_t i = 0; i < hidden.count(); ++i) {
       if (i % length != 0 && random_.chance(0.3)) hidden[i].value = -8192;
     }

@@ -235,7 +235,8 @@ void along_axis(Problem& p, bp_op op) {
 void top_k(Problem& p, bp_op op) {
   const Shape shape = any_shape(p, 1);
   const std::size_t axis = p.random.below(shape.size());
-  const std::int64_t count = p.random.pick({1L, shape[axis], p.random.between(1, shape[axis])});
+  const std::int64_t count =
+      p.random.pick({std::int64_t{1}, shape[axis], p.random.between(1, shape[axis])});
   const Value values = p.graph.add(
       op, {coarse_data(p, shape)},
       {{BP_ATTR_AXIS, axis}, {BP_ATTR_COUNT, count}, {BP_ATTR_LARGEST, p.random.chance(0.5)}});

@@ -6,6 +6,12 @@
 namespace backplane::conformance {
 namespace {
 
+/// The compiler would drop a plain memset of memory that is about to be freed.
+void wipe(Bytes& bytes) {
+  void* (*const volatile fill)(void*, int, std::size_t) = std::memset;
+  if (!bytes.empty()) fill(bytes.data(), 0, bytes.size());
+}
+
 using core::page_size;
 using reference::Bytes;
 
@@ -37,7 +43,7 @@ std::vector<Constant> create_constants(const Device& device, const Problem& prob
   for (const Tensor& tensor : problem.constants) {
     Bytes bytes = reference::encode(tensor);
     constants.push_back(device.constant(tensor.type, bytes.data(), bytes.size()));
-    explicit_bzero(bytes.data(), bytes.size());
+    wipe(bytes);
   }
   return constants;
 }
@@ -84,7 +90,7 @@ void Placement::load(const Queue& queue, std::byte poison) {
     Bytes image(slot.capacity, poison);
     std::ranges::copy(slot.given, image.data() + slot.offset);
     queue.write(slot.buffer, image);
-    explicit_bzero(image.data(), image.size());
+    wipe(image);
   }
 }
 

@@ -79,8 +79,8 @@ Tensor Problem::edges(bp_element type) const {
   } else {
     const std::int64_t highest = INT64_MAX >> (64 - 8 * bp_element_size(type));
     // Past 2^24 and 2^53, a detour through floats loses the last bit.
-    for (const std::int64_t size :
-         {0L, 1L, 2L, 3L, 7L, 64L, (1L << 24) + 1, (1L << 53) + 1, highest - 1, highest}) {
+    for (const std::int64_t size : std::initializer_list<std::int64_t>{
+             0, 1, 2, 3, 7, 64, (1LL << 24) + 1, (1LL << 53) + 1, highest - 1, highest}) {
       numbers.push_back(Number::integer(reference::wrap(size, type)));
       numbers.push_back(Number::integer(reference::wrap(-size, type)));
     }

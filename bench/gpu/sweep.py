@@ -1,7 +1,8 @@
 """Times many networks against compiled PyTorch, and many layers against eager PyTorch, on a GPU.
 
-PyTorch's side is prepared in several processes at once. Then everything is timed in turn: the median
-of 30 calls, each followed by a wait, with PyTorch's replayed as a graph. The worst cases come first.
+PyTorch's side is prepared in several processes at once. Then everything is timed in turn: the
+median of 30 calls, each followed by a wait, with PyTorch's replayed as a graph. The worst cases
+come first.
 """
 
 import argparse

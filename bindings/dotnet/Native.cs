@@ -54,6 +54,13 @@ internal static unsafe partial class Native
     private const string Core = "libbackplane.so.1";
     private const string Nn = "libbackplane_nn.so.1";
 
+    static Native()
+    {
+        if (!OperatingSystem.IsWindows()) return;
+        NativeLibrary.SetDllImportResolver(typeof(Native).Assembly, (name, assembly, _) =>
+            NativeLibrary.Load(name.Replace(".so.1", ".dll"), assembly, DllImportSearchPath.AssemblyDirectory));
+    }
+
     public const int MaxRank = 8;
 
     [InlineArray(MaxRank)]

@@ -1,7 +1,11 @@
 # The native half of the Python package. pyproject.toml, at the top, makes a wheel of it.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
-             OPTIONAL_COMPONENTS Development.SABIModule)
+if(BACKPLANE_WINDOWS_PYTHON)
+  include(${PROJECT_SOURCE_DIR}/cmake/PythonForWindows.cmake)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               OPTIONAL_COMPONENTS Development.SABIModule)
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -36,7 +40,11 @@ foreach(path IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
 endforeach()
 
-if(SKBUILD)
+if(WIN32)
+  # There, the libraries have to lie with whatever loads them.
+  backplane_bundle(backplane_python DESTINATION backplane COMPONENT python)
+  install(TARGETS backplane_cli DESTINATION backplane COMPONENT python)
+elseif(SKBUILD)
   backplane_bundle(backplane_python DESTINATION backplane LIBRARY_DESTINATION backplane/lib)
   install(TARGETS backplane_cli DESTINATION backplane/bin)
 endif()

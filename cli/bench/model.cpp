@@ -1,6 +1,6 @@
+#include <backplane/abi/path.hpp>
 #include <backplane/nn.hpp>
 #include <cmath>
-#include <filesystem>
 
 #include "bench/workload.hpp"
 
@@ -36,7 +36,7 @@ class ModelWorkload final : public Workload {
         inputs_(std::move(inputs)),
         precision_(precision) {}
 
-  std::string name() const override { return std::filesystem::path(path_).stem(); }
+  std::string name() const override { return to_utf8(to_path(path_).stem()); }
 
   void set_up() override {
     if (!judge_.empty()) return;

@@ -2,10 +2,10 @@
 
 #include <zlib.h>
 
+#include <backplane/abi/path.hpp>
 #include <backplane/abi/tensor_type.hpp>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <memory>
 
 namespace backplane::cli {
@@ -95,8 +95,8 @@ Array find_and_read(const std::string& directory, const std::string& stem, std::
   // Some unpackers restore the name inside the archives, which has a dot.
   for (const char separator : {'-', '.'}) {
     for (const char* packing : {"", ".gz"}) {
-      const auto path = std::filesystem::path(directory) / concat(stem, separator, ending, packing);
-      if (std::filesystem::is_regular_file(path)) return read_idx(path.string(), rank);
+      const auto path = to_path(directory) / concat(stem, separator, ending, packing);
+      if (std::filesystem::is_regular_file(path)) return read_idx(to_utf8(path), rank);
     }
   }
   fail(BP_BAD_FILE, "there is no ", stem, '-', ending, ", with or without .gz, in ", directory,

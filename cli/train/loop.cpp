@@ -17,10 +17,15 @@ using Clock = std::chrono::steady_clock;
 
 std::atomic<bool> stop_requested;
 
+void request_stop(int signal) {
+  std::signal(signal, request_stop);  // Windows has just put the default back.
+  stop_requested = true;
+}
+
 /// It stays in place to the end, so that a second signal cannot cut a save short.
 void catch_stop_signals() {
   for (const int signal : {SIGINT, SIGTERM}) {
-    std::signal(signal, [](int) { stop_requested = true; });
+    std::signal(signal, request_stop);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <zlib.h>
 
+#include <backplane/abi/path.hpp>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <random>
 
@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool has_contents(const std::string& path) {
-  return fs::is_regular_file(path) && !fs::is_empty(path);
+  return fs::is_regular_file(to_path(path)) && !fs::is_empty(to_path(path));
 }
 
 bool is_checkpoint(const std::string& path) {
@@ -24,15 +24,15 @@ bool is_checkpoint(const std::string& path) {
 }
 
 void require_writable(const std::string& path) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
+  if (fs::exists(to_path(path)) && !fs::is_regular_file(to_path(path))) {
     fail(BP_BAD_FILE, "cannot write ", path, ": it exists and is not a regular file");
   }
-  const std::string trial = concat(fs::weakly_canonical(fs::absolute(path)).string(), '.',
+  const std::string trial = concat(to_utf8(fs::weakly_canonical(fs::absolute(to_path(path)))), '.',
                                    std::random_device()(), ".partial");
   if (!std::ofstream(trial, std::ios::app)) {
     fail(BP_BAD_FILE, "cannot write ", path, ": ", std::strerror(errno));
   }
-  fs::remove(trial);
+  fs::remove(to_path(trial));
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ std::uint64_t fingerprint(const std::string& path) {
     crc = crc32_z(crc, reinterpret_cast<const Bytef*>(block),
                   static_cast<std::size_t>(file.gcount()));
   }
-  return fs::file_size(path) << 32 | crc;
+  return fs::file_size(to_path(path)) << 32 | crc;
 }
 
 RunFiles::RunFiles(std::string output, std::string checkpoint, bool resumes, bool overwrites,
@@ -81,7 +81,7 @@ void RunFiles::save(const Trainer& trainer, const RunState& state) {
   require_own_checkpoint();
   // A trainer refuses to replace another program's weights.
   if (!owns_checkpoint_ && has_contents(checkpoint_) && !is_checkpoint(checkpoint_)) {
-    fs::remove(fs::canonical(checkpoint_));
+    fs::remove(fs::canonical(to_path(checkpoint_)));
   }
   trainer.save(checkpoint_, to_note(state));
   owns_checkpoint_ = true;

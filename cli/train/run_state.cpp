@@ -1,6 +1,6 @@
 #include "train/run_state.hpp"
 
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <nlohmann/json.hpp>
 
 #include "train/run_files.hpp"
@@ -70,7 +70,7 @@ RunState read_run_state(const std::string& checkpoint) try {
   note.emplace("cut", "");
   if (!note.contains("output_fingerprint")) {
     note["output_fingerprint"] =
-        fingerprint(std::filesystem::path(checkpoint).replace_extension(".onnx"));
+        fingerprint(to_utf8(to_path(checkpoint).replace_extension(".onnx")));
   }
   RunState state;
   read_into(state, note);

@@ -1,5 +1,5 @@
+#include <backplane/abi/path.hpp>
 #include <cfloat>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "command.hpp"
@@ -23,8 +23,8 @@ Optimizer optimizer_named(const std::string& name) {
 }
 
 bool same_place(const std::string& a, const std::string& b) {
-  return !a.empty() &&
-         fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
+  return !a.empty() && fs::weakly_canonical(fs::absolute(to_path(a))) ==
+                           fs::weakly_canonical(fs::absolute(to_path(b)));
 }
 
 class Train final : public Command {
@@ -127,7 +127,9 @@ class Train final : public Command {
     if (!cut_.empty() && model_.empty()) throw UsageError("--cut needs a model");
     if (!optimizer_.empty()) optimizer_named(optimizer_);
     if (output_.empty()) throw UsageError("--output needs a file's name");
-    if (checkpoint_.empty()) checkpoint_ = fs::path(output_).replace_extension(".safetensors");
+    if (checkpoint_.empty()) {
+      checkpoint_ = to_utf8(to_path(output_).replace_extension(".safetensors"));
+    }
     if (same_place(output_, checkpoint_) || same_place(model_, checkpoint_)) {
       throw UsageError("the checkpoint " + checkpoint_ + " would overwrite the model");
     }

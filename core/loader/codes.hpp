@@ -2,6 +2,8 @@
 // The names are public and never change, and docs/troubleshooting.md has a row for each.
 #pragma once
 
+#include "platform/search_variable.hpp"
+
 namespace backplane::core {
 
 struct Code {
@@ -19,7 +21,7 @@ namespace codes {
 inline constexpr Code unreadable{"unreadable",
                                  "Correct the path or its permissions, or remove the entry."};
 inline constexpr Code not_a_library{
-    "not_a_library", "Replace the file with the plugin's Linux build, or remove it."};
+    "not_a_library", "Replace the file with the plugin's build for this system, or remove it."};
 inline constexpr Code file_truncated{"file_truncated",
                                      "Copy or download the file again, and let the copy finish."};
 inline constexpr Code file_damaged{"file_damaged", "Install the plugin again."};
@@ -59,7 +61,7 @@ inline constexpr Code out_of_resources{
     "Close some files, or raise the limit that was reached (ulimit -n, -u or -v), and ask again.",
     Code::passing};
 inline constexpr Code helper_failed{"helper_failed",
-                                    "Restore backplane-helper beside libbackplane.so, or set "
+                                    "Restore backplane-helper beside libbackplane, or set "
                                     "BACKPLANE_SKIP_TRIALS=1 to load plugins untried.",
                                     Code::passing};
 inline constexpr Code trial_crashed{"trial_crashed",
@@ -70,7 +72,7 @@ inline constexpr Code trial_timeout{
     "plugin's author."};
 inline constexpr Code dependency_missing{
     "dependency_missing",
-    "Install the library that is named, or add its directory to LD_LIBRARY_PATH."};
+    "Install the library that is named, or add its directory to " BACKPLANE_SEARCH_VARIABLE "."};
 inline constexpr Code symbol_missing{"symbol_missing",
                                      "Install the versions of its libraries that the plugin was "
                                      "built against, or build it again here."};

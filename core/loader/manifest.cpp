@@ -92,9 +92,13 @@ LibraryFile read_plugin_file(const ByteSource& source) {
     return read_library_file(source);
   } catch (const LibraryFileError& error) {
     switch (error.kind) {
-      case Kind::not_a_library: refuse(codes::not_a_library, "an ELF shared library", error.what());
+      case Kind::not_a_library:
+        refuse(codes::not_a_library, concat("a shared library in ", library_format, " format"),
+               error.what());
       case Kind::truncated: refuse(codes::file_truncated, "a complete file", error.what());
-      case Kind::damaged: refuse(codes::file_damaged, "consistent ELF headers", error.what());
+      case Kind::damaged:
+        refuse(codes::file_damaged, concat("consistent ", library_format, " headers"),
+               error.what());
       case Kind::foreign:
         refuse(codes::wrong_architecture, "64-bit, little-endian code", error.what());
       case Kind::too_large:

@@ -298,7 +298,8 @@ void GeneratorObject::next(const bp_sampling& sampling, const std::uint8_t* want
   std::ranges::fill(tokens, -1);
   if (rows.empty()) return;
   std::int64_t position = 0;
-  for (const std::size_t row : rows) position = std::max(position, std::ssize(rows_[row].tokens));
+  for (const std::size_t row : rows)
+    position = std::max<std::int64_t>(position, std::ssize(rows_[row].tokens));
   std::vector<std::int64_t> picked;
   with_logits(rows, [&] { picked = sampler_.sample(context_, logits_, sampling, position); });
   for (const std::size_t row : rows) {

@@ -1,10 +1,11 @@
 #include "onnx/external_data.hpp"
 
+#include <backplane/abi/path.hpp>
 #include <charconv>
-#include <filesystem>
 
 #include "ir/text.hpp"
 #include "onnx/source.hpp"
+#include "platform/file.hpp"
 
 namespace backplane::nn {
 namespace {
@@ -23,6 +24,14 @@ std::uint64_t parse_size(std::string_view key, std::string_view text) {
   return size;
 }
 
+/// On Windows, fs::canonical neither follows links nor takes long paths.
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const std::string real = core::real_path(to_utf8(path), error);
+  if (error) throw fs::filesystem_error("", error);
+  return to_path(real);
+}
+
 bool contains(const fs::path& folder, const fs::path& file) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
          folder.end();
@@ -39,21 +48,21 @@ void ExternalPlace::set(std::string_view key, std::string_view value) {
 std::string ExternalData::resolve(const std::string& location) const {
   if (model_path_.empty())
     fail(BP_BAD_FILE, "only a model that is loaded by its path can have any");
-  const fs::path relative = fs::path(location).lexically_normal();
+  const fs::path relative = to_path(location).lexically_normal();
   if (relative.empty() || location.find('\0') != std::string::npos) {
     fail(BP_BAD_FILE, "that is not a file's name");
   }
   const char* const outside = "it is outside the model's folder; move it there";
   if (relative.has_root_path() || *relative.begin() == "..") fail(BP_BAD_FILE, outside);
   try {
-    const fs::path model = fs::absolute(model_path_);
-    const fs::path file = fs::canonical(model.parent_path() / relative);
+    const fs::path model = to_path(core::absolute_path(model_path_));
+    const fs::path file = resolved(model.parent_path() / relative);
     // A model hub's cache has the model and its data as links into one other folder.
-    if (!contains(fs::canonical(model.parent_path()), file) &&
-        !contains(fs::canonical(model).parent_path(), file)) {
+    if (!contains(resolved(model.parent_path()), file) &&
+        !contains(resolved(model).parent_path(), file)) {
       fail(BP_BAD_FILE, outside);
     }
-    return file;
+    return to_utf8(file);
   } catch (const fs::filesystem_error& error) {
     fail(BP_BAD_FILE, error.code().message(), "; it belongs beside the model");
   }

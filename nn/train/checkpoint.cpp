@@ -172,7 +172,8 @@ class Reader {
     const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
     const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
     double bytes = sizeof(float);
-    for (const std::int64_t extent : shape) bytes *= static_cast<double>(std::max(extent, 0L));
+    for (const std::int64_t extent : shape)
+      bytes *= static_cast<double>(std::max<std::int64_t>(extent, 0));
     if (entry.at("dtype") != "F32" || shape.size() > BP_MAX_RANK || end <= begin ||
         bytes != static_cast<double>(end - begin)) {
       damaged(concat("'", name, "' is not a float32 tensor whose shape fits its size"));

@@ -17,7 +17,9 @@ from ._arguments import Path, Precision, choice
 from ._errors import Error
 from ._runtime import vendor_directories
 
-_PROGRAM = str(pathlib.Path(__file__).parent / "bin" / "backplane")
+_PROGRAM = str(
+    pathlib.Path(__file__).parent / ("backplane.exe" if os.name == "nt" else "bin/backplane")
+)
 
 
 def _environment() -> dict[str, str]:
@@ -27,6 +29,9 @@ def _environment() -> dict[str, str]:
 
 
 def main() -> NoReturn:
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda *_: None)  # The command hears Ctrl-C itself.
+        sys.exit(subprocess.run([_PROGRAM, *sys.argv[1:]]).returncode)
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

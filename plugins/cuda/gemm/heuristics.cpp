@@ -21,11 +21,11 @@ double vendor_nanoseconds(const Gemm& gemm, const Capabilities& gpu) {
   const bool is_matmul = gemm.as_matmul().has_value();
   Gemm plain = gemm;
   plain.prologue = {};
-  double time = roofline_nanoseconds(gemm, gpu) * (gemm.groups > 1            ? 6
-                                                   : is_matmul                ? 1.35
-                                                   : gemm.a.element == BP_F32 ? 3
-                                                                              : 2) +
-                (is_matmul ? 3000 : 8000);
+  const bool is_short = gemm.k() <= 256;
+  double over_roofline = is_short ? 1.7 : 1.5;
+  if (!is_matmul)
+    over_roofline = gemm.groups > 1 ? 6 : is_short || gemm.a.element == BP_F32 ? 4 : 2.2;
+  double time = roofline_nanoseconds(gemm, gpu) * over_roofline + (is_matmul ? 3000 : 8000);
   if (gemm.prologue) time += pass(gemm.a);
   if (!plain.has_vendor_epilogue() || !(is_matmul || gemm.is_regular())) time += pass(gemm.y);
   return time;

@@ -1,7 +1,7 @@
 #include "gemm/tuning_file.hpp"
 
 #include <backplane/abi/error.hpp>
-#include <filesystem>
+#include <backplane/abi/path.hpp>
 #include <fstream>
 #include <sstream>
 
@@ -28,13 +28,13 @@ std::string line_for(std::uint64_t problem, TuningFile::Choice choice) {
 TuningFile::TuningFile(const std::string& directory, const std::string& setting)
     : directory_(directory), path_(concat(directory, "/cuda-", digest(setting), ".tuning")) {
   std::error_code error;
-  if (!std::filesystem::exists(path_, error)) return;
+  if (!std::filesystem::exists(to_path(path_), error)) return;
   // Anything but a regular file has no size, and might block whoever opens it.
-  if (std::filesystem::file_size(path_, error) > max_bytes) {
+  if (std::filesystem::file_size(to_path(path_), error) > max_bytes) {
     path_.clear();
     return;
   }
-  std::ifstream file(path_);
+  std::ifstream file(to_path(path_));
   for (std::string line; std::getline(file, line);) {
     std::istringstream fields(line);
     fields.imbue(std::locale::classic());
@@ -54,9 +54,9 @@ void TuningFile::add(const std::string& problem, Choice choice) {
   choices_[digest(problem)] = choice;
   if (path_.empty()) return;
   std::error_code error;
-  std::filesystem::create_directories(directory_, error);
+  std::filesystem::create_directories(to_path(directory_), error);
   // One short append, so that processes can share the file. It starts a line, whatever came before.
-  std::ofstream(path_, std::ios::app) << '\n' + line_for(digest(problem), choice);
+  std::ofstream(to_path(path_), std::ios::app) << '\n' + line_for(digest(problem), choice);
 }
 
 }  // namespace backplane::cuda

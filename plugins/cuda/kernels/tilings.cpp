@@ -1,5 +1,5 @@
 // How our convolutions may share out their work, and how long each way should take. The constants
-// are fitted to timings on an H100.
+// are fitted to timings on an H100 and an H200.
 #include <algorithm>
 
 #include "kernels/convolution.hpp"
@@ -65,7 +65,7 @@ std::vector<Tiling> tilings(const Capabilities& gpu, std::int64_t rows, std::int
            (tiling.splits > 1 ? 700 : 0) + 30 * tiling.groups;
   };
   for (Tiling& tiling : found)
-    tiling.nanoseconds = launch_nanoseconds + static_cast<double>(cost(tiling));
+    tiling.nanoseconds = launch_nanoseconds + 1.25 * static_cast<double>(cost(tiling));
   return quickest_first(found);
 }
 
@@ -85,6 +85,9 @@ std::vector<WarpgroupTiling> warpgroup_tilings(const Capabilities& gpu, const Co
   const std::int64_t rows = conv.y.count() / conv.y.shape[1];
   const auto steps = static_cast<double>(product(window.size) *
                                          divide_up(conv.x.shape[1] * conv.x.element_size(), 128));
+  // TMA is slow over pixels that do not fill its lines, and slower if they straddle sectors.
+  const std::int64_t pixel_bytes = conv.x.shape[1] * conv.x.element_size();
+  const double cycles_per_row = pixel_bytes >= 128 ? 0 : pixel_bytes % 32 == 0 ? 7 : 11;
   std::vector<WarpgroupTiling> found;
   for (const auto& [height, width] :
        {std::pair(64, 256), {128, 128}, {64, 192}, {64, 128}, {128, 64}, {64, 64}}) {
@@ -94,8 +97,9 @@ std::vector<WarpgroupTiling> warpgroup_tilings(const Capabilities& gpu, const Co
           divide_up(rows, tile_rows) * divide_up(conv.y.shape[1] * (is_gated ? 2 : 1), width);
       const auto rounds = static_cast<double>(divide_up(tiles, gpu.multiprocessors));
       // In cycles. A step waits for the tensor cores, or for its lines from the second-level cache.
-      const double step = std::max(tile_rows * width / 29.0, 2.3 * (tile_rows + width)) +
-                          (conv.prologue ? 5.0 * height : 0);
+      const double step = std::max({tile_rows * width / 25.0, 2.8 * (tile_rows + width),
+                                    cycles_per_row * tile_rows}) +
+                          (conv.prologue ? 20.0 * height : 0);
       const double multiplying = steps * step, storing = 300 + height * width / 8.0;
       const double cycles =
           ping_pong ? storing + multiplying +
@@ -149,7 +153,7 @@ std::optional<HaloTiling> halo_tiling(const Capabilities& gpu, const Convolution
       if (resident == 0) continue;
       // In cycles. A block's work overlaps with the waits of the others beside it.
       const std::int64_t work =
-          chunks * (70 * units + (pixels * packs + HaloTiling::filters * units) / 3) + 600;
+          chunks * (90 * units + (pixels * packs + HaloTiling::filters * units) / 3) + 600;
       const std::int64_t waits = 1500 * (chunks + 1),
                          crowd = divide_up(blocks, gpu.multiprocessors);
       const double busy = 1000.0 *
@@ -182,7 +186,7 @@ std::optional<Float32Tiling> float32_tiling(const Capabilities& gpu, const Convo
   // In cycles. A lone block does not keep its multiprocessor busy.
   const double crowd = std::max(static_cast<double>(divide_up(blocks, gpu.multiprocessors)), 1.3);
   const double cycles = crowd * (static_cast<double>(conv.w.count() / conv.w.shape[0]) *
-                                     (gpu.compute_capability > 80 ? 90 : 160) +
+                                     (gpu.compute_capability > 80 ? 112 : 200) +
                                  1500);
   return Float32Tiling{
       rows, columns,

@@ -6,10 +6,15 @@
 namespace backplane::cuda {
 namespace {
 
+#if defined(_WIN32)
+constexpr const char* driver_file = "nvcuda.dll";
+#else
+constexpr const char* driver_file = "libcuda.so.1";
+#endif
+
 template <class Function>
 void find_in_driver(const char* name, Function*& function) {
-  function =
-      reinterpret_cast<Function*>(kit::find_vendor_symbol("libcuda.so.1", "CUDA driver", name));
+  function = reinterpret_cast<Function*>(kit::find_vendor_symbol(driver_file, "CUDA driver", name));
   if (function == nullptr) fail(BP_FAILED, "the CUDA driver lacks ", name);
 }
 

@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <filesystem>
 
 #include "fixture.hpp"
@@ -263,6 +261,7 @@ TEST_F(Checkpoint, ThatDoesNotFitSaysWhy) {
   EXPECT_THAT([&] { make().load(path); }, FailsWith("format version 2"));
 }
 
+#if !defined(_WIN32)
 TEST_F(Checkpoint, SurvivesAFailedWrite) {
   const Trainer trainer = make();
   trainer.save(path);
@@ -280,6 +279,7 @@ TEST_F(Checkpoint, SurvivesAFailedWrite) {
   EXPECT_EQ(read_file(path), before);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory.path()), {}), 1);
 }
+#endif
 
 TEST_F(Checkpoint, NeverReplacesAnotherProgramsWeights) {
   const std::string foreign("\2\0\0\0\0\0\0\0{}", 10);

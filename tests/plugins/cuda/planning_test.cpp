@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "decoder_layer.hpp"
+#include "gemm/heuristics.hpp"
 #include "lower/lower.hpp"
 
 namespace backplane::testing {
@@ -25,9 +26,9 @@ class DescribedGpu final : public cuda::Target {
       : Target(capabilities), vendor_fuses_(vendor_fuses) {}
 
   std::shared_ptr<const cuda::Kernel> choose(const Gemm& gemm) const override {
-    const bool is_fused =
-        cuda::is_own(gemm.activation) ? !tiled_candidates(gemm, gpu).empty() : vendor_fuses_;
-    if (gemm.has_epilogue() && !is_fused) return nullptr;
+    const bool is_fused = gemm.has_vendor_epilogue() ? vendor_fuses_ || !gemm.has_epilogue()
+                                                     : favoured_own_kernel(gemm, gpu).has_value();
+    if (!is_fused) return nullptr;
     gemms.push_back(gemm);
     return std::make_shared<cuda::Kernel>(cuda::Kernel{"gemm", 0, nullptr});
   }
@@ -78,7 +79,7 @@ TEST(CudaPlanning, AConvolutionTakesItsBiasResidualAndActivationAlong) {
   const Planned block = planned([](Net& net) { residual_block(net, 1, 13); });
   EXPECT_THAT(block.steps, ElementsAre("copy", "gemm", "gemm", "gemm", "gemm", "copy"));
   EXPECT_TRUE(block.gemms[3].bias && block.gemms[3].residual);
-  EXPECT_EQ(block.gemms[3].activation.kind, kit::Activation::relu);
+  EXPECT_EQ(block.gemms[3].epilogue.activation.kind, kit::Activation::relu);
   for (const Gemm& gemm : block.gemms) {
     EXPECT_EQ(gemm.y.element, BP_F16);
     EXPECT_TRUE(gemm.y.is_dense(kit::channels_last(4)));
