@@ -49,4 +49,5 @@ compare:
 	build/compare/venv/bin/pip install --quiet --requirement bench/compare/requirements.txt
 	build/compare/venv/bin/python bench/compare/compare.py --write docs/performance.md
 	if build/bin/backplane doctor --require cuda >/dev/null 2>&1; then \
+	  build/compare/venv/bin/python bench/gpu/sweep.py build && \
 	  build/compare/venv/bin/python bench/compare/gpu.py build; fi

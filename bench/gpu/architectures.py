@@ -177,7 +177,7 @@ def segmentation_unet(axes: int, widths: list[int]) -> nn.Module:
 
 
 def detector() -> nn.Module:
-    """In the manner of YOLO: cross-stage blocks, pooling at several sizes, and a feature pyramid."""
+    """In the manner of YOLO: cross-stage blocks, pooling at several sizes, a feature pyramid."""
 
     def unit(before: int, after: int, size: int = 1, stride: int = 1) -> nn.Module:
         return Sequential(same(before, after, size, stride), nn.BatchNorm2d(after), nn.SiLU())

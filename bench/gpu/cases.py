@@ -1,4 +1,4 @@
-"""What the sweep times: whole networks, and single layers, with seeded weights at ordinary sizes."""
+"""What the sweep times: whole networks and single layers, with seeded weights at ordinary sizes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -154,6 +154,20 @@ TEST_F(Passes, TurnAConstantTriangularMaskIntoTheCausalFlag) {
   EXPECT_THAT(with_diagonal(1), HasSubstr("select"));
 }
 
+TEST_F(Passes, FindACausalMaskThatIsMadeFromARowAndAColumnOfPositions) {
+  const auto with_stride = [&](int stride) {
+    const Value positions =
+        program.graph.add(BP_OP_IOTA, {}, {{BP_ATTR_SHAPE, {1500}}, {BP_ATTR_AXIS, 0}});
+    const Value x = input({1, 1, 1500, 2});
+    const Value is_later =
+        less_than(reshape(positions * stride, {1500, 1}), reshape(positions, {1, 1500}));
+    const Value mask = where(is_later, scalar_like(x, -infinity), scalar_like(x, 0));
+    return simplified(matmul(softmax(matmul(x, x, false, true) + mask), x));
+  };
+  EXPECT_EQ(with_stride(1), "masked_attention");
+  EXPECT_THAT(with_stride(2), HasSubstr("less"));
+}
+
 TEST_F(Passes, GiveAConvolutionTheZerosAroundItsInput) {
   const auto convolved = [&](double padding) {
     const Value x = input({1, 2, 4, 4});

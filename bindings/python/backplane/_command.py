@@ -31,7 +31,7 @@ def _environment() -> dict[str, str]:
 def main() -> NoReturn:
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, lambda *_: None)  # The command hears Ctrl-C itself.
-        sys.exit(subprocess.run([_PROGRAM, *sys.argv[1:]]).returncode)
+        sys.exit(subprocess.run([_PROGRAM, *sys.argv[1:]], env=_environment()).returncode)
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

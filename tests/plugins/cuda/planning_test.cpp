@@ -78,8 +78,8 @@ Planned planned(const Recipe& recipe, bp_precision precision = BP_PRECISION_F16,
 TEST(CudaPlanning, AConvolutionTakesItsBiasResidualAndActivationAlong) {
   const Planned block = planned([](Net& net) { residual_block(net, 1, 13); });
   EXPECT_THAT(block.steps, ElementsAre("copy", "gemm", "gemm", "gemm", "gemm", "copy"));
-  EXPECT_TRUE(block.gemms[3].bias && block.gemms[3].residual);
-  EXPECT_EQ(block.gemms[3].epilogue.activation.kind, kit::Activation::relu);
+  EXPECT_TRUE(block.gemms.back().bias && block.gemms.back().residual);
+  EXPECT_EQ(block.gemms.back().epilogue.activation.kind, kit::Activation::relu);
   for (const Gemm& gemm : block.gemms) {
     EXPECT_EQ(gemm.y.element, BP_F16);
     EXPECT_TRUE(gemm.y.is_dense(kit::channels_last(4)));
@@ -117,7 +117,7 @@ TEST(CudaPlanning, SiluJoinsOnlyOurOwnKernels) {
   };
   EXPECT_THAT(without_copies(planned(layers).steps), ElementsAre("gemm", "gemm"));
   EXPECT_THAT(without_copies(planned(layers, BP_PRECISION_F16, turing).steps),
-              ElementsAre("gemm", "elementwise", "gemm"));
+              ElementsAre("gemm", "channel_affine", "gemm"));
 }
 
 TEST(CudaPlanning, LayersOnOneInputShareAGemmWhoseWeightsAreKeptOnceInFloat16) {
@@ -139,7 +139,8 @@ TEST(CudaPlanning, WhatCouldLeaveTheRangeOfFloat16StaysInFloat32) {
     const Value x = net.linear(net.data({60, 64}), 64);
     net.output(mean(x * x, {1}));
   });
-  ASSERT_THAT(squares.steps, ElementsAre("copy", "gemm", "elementwise", "reduce"));
+  // The squares are never stored.
+  ASSERT_THAT(squares.steps, ElementsAre("copy", "gemm", "reduce"));
   EXPECT_EQ(squares.program.steps[2].writes()[0].element, BP_F32);
 }
 
@@ -176,15 +177,15 @@ TEST(CudaPlanning, ASelectionOfScoresStaysInTheFusedKernel) {
   EXPECT_THAT(without_copies(attention.steps), ElementsAre("attention"));
 }
 
-TEST(CudaPlanning, LongFloat32AttentionStoresFewOfItsScoresAtATime) {
-  const Planned attention = planned(
-      [](Net& net) {
-        const Value x = net.input({BP_F32, {1, 32, 8192, 128}});
-        net.output(node(BP_OP_ATTENTION, {x, x, x}));
-      },
-      BP_PRECISION_F32);
-  EXPECT_THAT(attention.steps, Contains("softmax"));
-  EXPECT_LT(attention.program.arena_bytes, 1U << 30);
+TEST(CudaPlanning, LongFloat32AttentionStoresNoneOfItsScoresOrFewAtATime) {
+  const Recipe attention = [](Net& net) {
+    const Value x = net.input({BP_F32, {1, 32, 8192, 128}});
+    net.output(node(BP_OP_ATTENTION, {x, x, x}));
+  };
+  EXPECT_THAT(without_copies(planned(attention, BP_PRECISION_F32).steps), ElementsAre("attention"));
+  const Planned in_parts = planned(attention, BP_PRECISION_F32, turing);
+  EXPECT_THAT(in_parts.steps, Contains("softmax"));
+  EXPECT_LT(in_parts.program.arena_bytes, 1U << 30);
 }
 
 TEST(CudaPlanning, AGpuWithoutBfloat16MultipliesInFloat32) {
