@@ -19,11 +19,14 @@ endforeach()
 
 # A cross build seldom has it. The command then says so when it meets a WebP.
 find_path(WEBP_INCLUDE_DIR webp/decode.h)
-find_library(WEBP_LIBRARY webp)
-if(WEBP_INCLUDE_DIR AND WEBP_LIBRARY)
+# The archive, so that the command starts on a machine without libwebp. Since 1.3 it needs a second.
+find_library(WEBP_ARCHIVE libwebp.a)
+find_library(SHARPYUV_ARCHIVE libsharpyuv.a)
+if(WEBP_INCLUDE_DIR AND WEBP_ARCHIVE)
   target_compile_definitions(backplane_commands PRIVATE BACKPLANE_HAS_WEBP)
   target_include_directories(backplane_commands SYSTEM PRIVATE ${WEBP_INCLUDE_DIR})
-  target_link_libraries(backplane_commands PRIVATE ${WEBP_LIBRARY})
+  target_link_libraries(backplane_commands PRIVATE ${WEBP_ARCHIVE}
+                        $<$<BOOL:${SHARPYUV_ARCHIVE}>:${SHARPYUV_ARCHIVE}>)
 else()
   message(STATUS "libwebp was not found, so the command will not read WebP")
 endif()

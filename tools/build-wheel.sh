@@ -44,6 +44,6 @@ if [[ -f $plugins/libbackplane_cuda.so ]]; then
     die "the extra 'cuda' in pyproject.toml brings CUDA 13's libraries, but the plugin needs: $needed"
 fi
 
-# libwebp is copied in. NVIDIA's libraries come from the extra, and Vulkan's loader with the driver.
+# NVIDIA's libraries come from the extra, and Vulkan's loader with the driver.
 PATH=$bin:$PATH "$bin/auditwheel" repair --wheel-dir dist "$scratch"/plain/*.whl \
   --exclude 'libcublas*' --exclude 'libcudnn*' --exclude 'libcuda.so*' --exclude 'libvulkan*'

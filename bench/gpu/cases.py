@@ -65,7 +65,7 @@ def transformer(kind: str, shape: Shape, part: str = "", **config: Any) -> Case:
     return Case(make, (shape,), takes_tokens=takes_tokens, is_decoder="use_cache" in config)
 
 
-DECODER = {"num_hidden_layers": 4, "use_cache": False, "vocab_size": 8192}
+DECODER: dict[str, Any] = {"num_hidden_layers": 4, "use_cache": False, "vocab_size": 8192}
 NETWORKS = {
     "densenet121": vision("densenet121", 32),
     "swin_t": vision("swin_t", 32),

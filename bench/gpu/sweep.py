@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import peer
 from cases import CASES
 from peer import Figures
@@ -63,7 +64,8 @@ def time_pytorch(names: list[str], root: Path, compiles: bool, jobs: int) -> dic
 
 def time_backplane(build: Path, root: Path, theirs: dict[str, Figures]) -> dict[str, Figures]:
     """A case that ends the process is left out, and the rest get a new one."""
-    left, found = list(theirs), {}
+    left = list(theirs)
+    found: dict[str, Figures] = {}
     while left:
         jobs = [
             f"{'train' if CASES[name].kind == 'training' else 'run'} {CASES[name].precision} "
@@ -82,7 +84,10 @@ def time_backplane(build: Path, root: Path, theirs: dict[str, Figures]) -> dict[
 def error_of(name: str, folder: Path, ours: Figures, theirs: Figures) -> float:
     if CASES[name].kind == "training":
         return float(abs(ours["loss"] / theirs["loss"] - 1))
-    dtype = theirs["dtype"] if CASES[name].kind == "layer" else "float32"
+    dtype = np.dtype(np.float32)
+    if CASES[name].kind == "layer":
+        output = onnx.load(folder / "model.onnx").graph.output[0]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type)
     found = peer.sampled(np.memmap(folder / "output0.bin", dtype, "r"))
     return peer.relative_error(found, np.load(folder / "expected.npy"))
 

@@ -128,14 +128,17 @@ TEST_F(CudaFusion, AttentionWithManyScoresIsRightInChunks) {
   for (const Shape& heads : {Shape{1, 1, 9001, 5}, Shape{1, 3, 5003, 5}, Shape{3, 2, 3501, 5}}) {
     const Steps steps = check(
         [&](Net& net) {
-          const Value mask = net.data({heads[0], 1, 1, heads[2]});
+          // No fused kernel takes float64.
+          const auto wide = [&](const Shape& shape) { return cast(net.data(shape), BP_F64); };
+          const Value mask = wide({heads[0], 1, 1, heads[2]});
           const Value visible =
               less_than(net.data({1, heads[1], heads[2], 1}), net.fill({BP_F32, {}}, 1));
-          net.output(node(BP_OP_MASKED_ATTENTION,
-                          {net.data(heads), net.data(heads), net.data(heads), mask, visible},
-                          {{BP_ATTR_CAUSAL, true}}));
+          net.output(cast(
+              node(BP_OP_MASKED_ATTENTION, {wide(heads), wide(heads), wide(heads), mask, visible},
+                   {{BP_ATTR_CAUSAL, true}}),
+              BP_F32));
         },
-        {}, {BP_PRECISION_F32, BP_PRECISION_F16});
+        {}, {BP_PRECISION_F32});
     EXPECT_EQ(std::ranges::count(steps, "softmax"), 2);
   }
 }
