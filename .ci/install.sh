@@ -30,7 +30,8 @@ try_bundle() {
 }
 
 cp -r tests/install "$work/stranger"
-cp tests/core/isolation/{fault.hpp,fragile_plugin.cpp,relu_on_cpu.c} "$work/stranger"
+(cd tests && cp --parents core/isolation/{fault.hpp,fragile_plugin.cpp,relu_on_cpu.c} \
+  support/system.hpp "$work/stranger")
 cd "$work"
 
 step "a tree that can be moved"

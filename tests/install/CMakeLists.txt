@@ -29,7 +29,7 @@ else()
   target_link_libraries(cpp_host PRIVATE Backplane::nn)
 
   backplane_add_plugin(own VERSION 1.0.0 FAMILY own PRIORITY 1
-                       SOURCES fragile_plugin.cpp relu_on_cpu.c)
+                       SOURCES core/isolation/fragile_plugin.cpp core/isolation/relu_on_cpu.c)
   target_compile_definitions(backplane_own PRIVATE FRAGILE_RELU=own_relu)
   backplane_bundle(cpp_host PLUGINS cpu_generic own COMPONENT application)
 endif()

@@ -185,9 +185,9 @@ std::optional<Float32Tiling> float32_tiling(const Capabilities& gpu, const Convo
       divide_up(conv.y.count() / conv.y.shape[1], rows) * conv.groups * divide_up(filters, columns);
   // In cycles. A lone block does not keep its multiprocessor busy.
   const double crowd = std::max(static_cast<double>(divide_up(blocks, gpu.multiprocessors)), 1.3);
-  const double cycles = crowd * (static_cast<double>(conv.w.count() / conv.w.shape[0]) *
-                                     (gpu.compute_capability > 80 ? 112 : 200) +
-                                 1500);
+  const std::int64_t k = conv.w.count() / conv.w.shape[0];
+  const double cycles =
+      crowd * static_cast<double>(k * (gpu.compute_capability > 80 ? 112 : 200) + 1500);
   return Float32Tiling{
       rows, columns,
       launch_nanoseconds + std::max(1000 * cycles / gpu.megahertz, memory_nanoseconds(gpu, conv))};

@@ -48,7 +48,7 @@ TEST_F(Doctor, TheTextHasTheWholeStackInAHundredColumns) {
   write_file(plugins / (std::string(160, 'x') + SO), "text");
   const std::string text = doctor({}, {BACKPLANE_SEARCH_VARIABLE "=" + scratch / "toolkit"}).out;
   for (const char* words :
-       {"CUDA up to 13.0", "Fake GPU 70", "9.19.0, built for CUDA 13.0", LIBRARY("cudnn", "9"),
+       {"CUDA up to 13.0", "Fake GPU 70", "9.19.0, built for CUDA 13.0", (LIBRARY("cudnn", "9")),
         "GNU 12.2", "gpu_unsupported", "remedy", "Selected for auto: good:0"}) {
     EXPECT_THAT(text, HasSubstr(words));
   }
