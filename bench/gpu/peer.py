@@ -153,7 +153,6 @@ def prepare(
     with turn:
         result = net(*inputs)
         torch.cuda.synchronize()
-    figures |= {"dtype": str(result.dtype)[6:]}
     figures |= {"error": relative_error(sampled(result).double().cpu().numpy(), expected)}
     if case.kind == "training":
         call = training_step(net, inputs[0], labels, compiles)

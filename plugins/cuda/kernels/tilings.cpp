@@ -83,10 +83,9 @@ std::vector<WarpgroupTiling> warpgroup_tilings(const Capabilities& gpu, const Co
     return {};
   }
   const std::int64_t rows = conv.y.count() / conv.y.shape[1];
-  const auto steps = static_cast<double>(product(window.size) *
-                                         divide_up(conv.x.shape[1] * conv.x.element_size(), 128));
-  // TMA is slow over pixels that do not fill its lines, and slower if they straddle sectors.
   const std::int64_t pixel_bytes = conv.x.shape[1] * conv.x.element_size();
+  const auto steps = static_cast<double>(product(window.size) * divide_up(pixel_bytes, 128));
+  // TMA is slow over pixels that do not fill its lines, and slower if they straddle sectors.
   const double cycles_per_row = pixel_bytes >= 128 ? 0 : pixel_bytes % 32 == 0 ? 7 : 11;
   std::vector<WarpgroupTiling> found;
   for (const auto& [height, width] :
