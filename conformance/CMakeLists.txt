@@ -11,6 +11,7 @@ add_library(backplane_conformance STATIC
   problem.cpp
   quantized_cases.cpp
   supervisor.cpp
+  training_cases.cpp
   windows.cpp
   reference/composites.cpp
   reference/elementwise.cpp
@@ -20,6 +21,7 @@ add_library(backplane_conformance STATIC
   reference/quantized.cpp
   reference/reductions.cpp
   reference/tensor.cpp
+  reference/training.cpp
   reference/windows.cpp)
 target_include_directories(backplane_conformance PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(backplane_conformance PUBLIC Backplane::core PRIVATE backplane_os)

@@ -69,6 +69,8 @@ std::vector<Recipe> graph_recipes();
 void quantized_problem(Problem& p, bp_op op);
 /// Likewise for CACHED_ATTENTION, CACHE_UPDATE and ROTARY.
 void decoder_problem(Problem& p, bp_op op);
+/// Likewise for the class BP_CLASS_TRAINING.
+void training_problem(Problem& p, bp_op op);
 std::vector<Case> lifecycle_cases(std::uint64_t seed);
 
 /// In the order in which they run.

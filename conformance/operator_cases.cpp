@@ -447,6 +447,7 @@ Family family_of_class(bp_op op) {
     case BP_CLASS_RECURRENT: return {recurrent, 25, 5, 5};
     case BP_CLASS_QUANTIZATION: return {quantized_problem, 16, 8};
     case BP_CLASS_OPTIMIZER: return {optimizer_step, 8, 3, 1};
+    case BP_CLASS_TRAINING: return {training_problem, 10, 5, 3};
     default: fail(BP_UNSUPPORTED, "operator ", op, " has no cases");
   }
 }

@@ -1,47 +1,8 @@
 #include "conformance/reference/kernels.hpp"
+#include "conformance/reference/lines.hpp"
 
 namespace backplane::reference {
 namespace {
-
-using Line = std::vector<Number>;
-
-Line read_line(const Tensor& x, const Shape& at, std::size_t axis) {
-  Line line;
-  for (std::int64_t i = 0; i < x.shape()[axis]; ++i) line.push_back(x.at(with(at, axis, i)));
-  return line;
-}
-
-void write_line(Tensor& y, const Shape& at, std::size_t axis, const Line& line) {
-  std::int64_t i = 0;
-  for (const Number& number : line) y.at(with(at, axis, i++)) = number;
-}
-
-Number largest_of(const Line& line) {
-  Number largest = line[0];
-  for (const Number& x : line) largest = maximum(largest, x);
-  return largest;
-}
-
-Line softmax_of(Line line, bool logarithm) {
-  // Any shift gives the same result, so the error of this one does not count.
-  const Number shift = Number::real(line[0].format, largest_of(line).value);
-  Sum sum(shift.format);
-  for (Number& x : line) {
-    x = x - shift;
-    sum.add(exponential(x));
-  }
-  const Number total = sum.total();
-  for (Number& x : line) {
-    x = logarithm ? x - approximately(std::log, total) : exponential(x) / total;
-  }
-  return line;
-}
-
-Number mean_of(const Line& line, bool of_squares) {
-  Sum sum(line[0].format);
-  for (const Number& x : line) sum.add(of_squares ? x * x : x);
-  return sum.total() / Number::real(line[0].format, static_cast<double>(line.size()));
-}
 
 Number logistic(const Number& x) {
   return approximately([](double v) { return 1 / (1 + std::exp(-v)); }, x, 1);
@@ -166,9 +127,9 @@ void attention(const Call& call) {
 
     Line scores;
     for (std::int64_t j = 0; j < seen; ++j) {
-      Sum dot(q.format);
-      for (std::int64_t d = 0; d < depth; ++d) dot.add(query[d], key[j * depth + d]);
-      scores.push_back(dot.total() * scale);
+      Sum sum(q.format);
+      for (std::int64_t d = 0; d < depth; ++d) sum.add(query[d], key[j * depth + d]);
+      scores.push_back(sum.total() * scale);
       if (call.inputs.size() > visible && call[visible].at(with(at, 3, j)).whole == 0) {
         scores.back() = constant(scale, 0);
       }

@@ -52,6 +52,12 @@ void dispatch(const Call& call) {
     case BP_OP_LOG_SOFTMAX: return softmax(call);
     case BP_OP_LAYER_NORM:
     case BP_OP_RMS_NORM: return norm(call);
+    case BP_OP_BATCH_NORM: return batch_norm(call);
+    case BP_OP_BATCH_NORM_GRAD: return batch_norm_gradient(call);
+    case BP_OP_LAYER_NORM_GRAD:
+    case BP_OP_RMS_NORM_GRAD: return norm_gradient(call);
+    case BP_OP_GELU_GRAD: return gelu_gradient(call);
+    case BP_OP_ATTENTION_GRAD: return attention_gradient(call);
     case BP_OP_QUANTIZED_MATMUL:
     case BP_OP_QUANTIZED_CONV: return quantized_product(call);
     default: fail(BP_UNSUPPORTED, "operator ", op, " has no reference kernel");

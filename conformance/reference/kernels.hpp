@@ -58,6 +58,12 @@ void rotary(const Call& call);
 void recurrent(const Call& call);
 void optimizer_step(const Call& call);
 
+void batch_norm(const Call& call);
+void batch_norm_gradient(const Call& call);
+void norm_gradient(const Call& call);
+void gelu_gradient(const Call& call);
+void attention_gradient(const Call& call);
+
 void quantize(const Call& call);
 void dequantize(const Call& call);
 void unpack(const Call& call);

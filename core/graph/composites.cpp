@@ -61,10 +61,10 @@ Term without_nan_if_asked(const Expansion& e, Term weights) {
   return select(e, weights.with(BP_OP_EQUAL, weights), weights, weights.scalar(0));
 }
 
-Term attention_scores(const Expansion& e) {
+Term attention_scores(const Expansion& e, std::size_t mask = 3) {
   const Term q = e.wide(0);
   const Term scores =
-      scaled_and_masked(e, q.with(BP_OP_MATMUL, e.wide(1), {{BP_ATTR_TRANSPOSE_B, {1}}}), 3);
+      scaled_and_masked(e, q.with(BP_OP_MATMUL, e.wide(1), {{BP_ATTR_TRANSPOSE_B, {1}}}), mask);
   if (!e.node.flag(BP_ATTR_CAUSAL)) return scores;
   const Shape shape = scores.type().shape;
   const Term query = iota(e, {shape[2], 1});
@@ -93,6 +93,15 @@ Term bias_correction(Term step, double beta) {
 void gelu(Expansion& e) {
   const Term x = e.wide(0);
   e.give(x * (((x * (1 / std::numbers::sqrt2)).apply(BP_OP_ERF) + 1) * 0.5));
+}
+
+void gelu_grad(Expansion& e) {
+  using std::numbers::sqrt2;
+  const Term x = e.wide(0);
+  const Term cumulative = ((x * (1 / sqrt2)).apply(BP_OP_ERF) + 1) * 0.5;
+  const Term density = (x * x * -0.5).apply(BP_OP_EXP) * (std::numbers::inv_sqrtpi / sqrt2);
+  const Term slope = cumulative + x * density;
+  e.give(e.wide(1) * slope);
 }
 
 void gelu_tanh(Expansion& e) {
@@ -127,6 +136,16 @@ void rms_norm(Expansion& e) { normalize(e, e.wide(0)); }
 void attention(Expansion& e) {
   const Term weights = softmax_or_zeros(e, attention_scores(e));
   e.give(weights.with(BP_OP_MATMUL, e.wide(2)));
+}
+
+void attention_grad(Expansion& e) {
+  const Term weights = softmax_or_zeros(e, attention_scores(e, 5)), dy = e.wide(4);
+  const Term dweights = dy.with(BP_OP_MATMUL, e.wide(2), {{BP_ATTR_TRANSPOSE_B, {1}}});
+  const Term dscores = weights * (dweights - reduce(BP_OP_REDUCE_SUM, dy * e.wide(3)));
+  const double scale = e.node.real(BP_ATTR_SCALE);
+  e.give(dscores.with(BP_OP_MATMUL, e.wide(1)) * scale);
+  e.give(dscores.with(BP_OP_MATMUL, e.wide(0), {{BP_ATTR_TRANSPOSE_A, {1}}}) * scale);
+  e.give(weights.with(BP_OP_MATMUL, dy, {{BP_ATTR_TRANSPOSE_A, {1}}}));
 }
 
 void masked_attention(Expansion& e) {

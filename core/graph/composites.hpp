@@ -23,6 +23,13 @@ void sgd_step(Expansion& e);
 void adamw_step(Expansion& e);
 void adadelta_step(Expansion& e);
 
+void batch_norm(Expansion& e);
+void batch_norm_grad(Expansion& e);
+void layer_norm_grad(Expansion& e);
+void rms_norm_grad(Expansion& e);
+void gelu_grad(Expansion& e);
+void attention_grad(Expansion& e);
+
 void quantize(Expansion& e);
 void dequantize(Expansion& e);
 void unpack(Expansion& e);

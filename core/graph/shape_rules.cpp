@@ -46,7 +46,8 @@ Shape broadcast_together(Ints a, Ints b) {
   return result;
 }
 
-void attend(NodeDraft& node, Span<const TensorType> masks, bool is_cached) {
+/// Gives the shape of the result.
+Shape attended(NodeDraft& node, Span<const TensorType> masks, bool is_cached) {
   for (const Span<const TensorType> inputs : {node.inputs.first(3), masks}) {
     for (const TensorType& input : inputs) {
       const bool is_flag = masks.size() == 2 && &input == &masks[1];
@@ -73,7 +74,17 @@ void attend(NodeDraft& node, Span<const TensorType> masks, bool is_cached) {
   }
   double& scale = node[BP_ATTR_SCALE].real;
   if (std::isnan(scale)) scale = 1 / std::sqrt(std::max(static_cast<double>(q[3]), 1.0));
-  node.make(Shape{q[0], q[1], q[2], v[3]});
+  return {q[0], q[1], q[2], v[3]};
+}
+
+/// The inputs from `first` on have an element for each channel, and so do two more outputs.
+void make_channel_vectors(NodeDraft& node, std::size_t first) {
+  const TensorType& x = node.inputs[0];
+  require(x.rank() >= 2, "x needs a batch and channels");
+  for (const TensorType& vector : node.inputs.subspan(first))
+    require_shape(vector.shape, {x.shape[1]}, "a vector of the channels");
+  node.make(node.inputs[first]);
+  node.make(node.inputs[first]);
 }
 
 /// Checks that the elements STARTS + i * STRIDES, for each i of `part`, lie within `whole`.
@@ -438,10 +449,10 @@ void norm(NodeDraft& node) {
   node.make(x);
 }
 
-void attention(NodeDraft& node) { attend(node, node.inputs.subspan(3), false); }
+void attention(NodeDraft& node) { node.make(attended(node, node.inputs.subspan(3), false)); }
 
 void cached_attention(NodeDraft& node) {
-  attend(node, node.inputs.subspan(4), true);
+  node.make(attended(node, node.inputs.subspan(4), true));
   require_type(node.inputs[3], {BP_I64, {node.inputs[0].shape[0]}}, "the lengths");
 }
 
@@ -490,6 +501,43 @@ void recurrent(NodeDraft& node) {
 void step_with_one_state(NodeDraft& node) { optimizer_step(node, 1); }
 
 void step_with_two_states(NodeDraft& node) { optimizer_step(node, 2); }
+
+void batch_norm(NodeDraft& node) {
+  require_one_element_type(node);
+  node.make(node.inputs[0]);
+  make_channel_vectors(node, 1);
+}
+
+void batch_norm_grad(NodeDraft& node) {
+  input_gradient(node);
+  make_channel_vectors(node, 2);
+}
+
+void layer_norm_grad(NodeDraft& node) {
+  rms_norm_grad(node);
+  node.make(node.inputs[2]);
+}
+
+void rms_norm_grad(NodeDraft& node) {
+  input_gradient(node);
+  require(node.inputs[0].rank() >= 1, "a scalar has no axis to normalize");
+  require_shape(node.inputs[2].shape, {node.inputs[0].shape.back()}, "the scale");
+  node.make(node.inputs[2]);
+}
+
+void input_gradient(NodeDraft& node) {
+  require_one_element_type(node);
+  require_shape(node.inputs[1].shape, node.inputs[0].shape, "dy");
+  node.make(node.inputs[0]);
+}
+
+void attention_grad(NodeDraft& node) {
+  require_one_element_type(node);
+  const Shape y = attended(node, node.inputs.subspan(5), false);
+  require_shape(node.inputs[3].shape, y, "y");
+  require_shape(node.inputs[4].shape, y, "dy");
+  for (const TensorType& source : node.inputs.first(3)) node.make(source);
+}
 
 void quantize(NodeDraft& node) {
   const bp_element to = node.inputs[2].element;

@@ -58,6 +58,13 @@ void recurrent(NodeDraft& node);
 void step_with_one_state(NodeDraft& node);
 void step_with_two_states(NodeDraft& node);
 
+void batch_norm(NodeDraft& node);
+void batch_norm_grad(NodeDraft& node);
+void layer_norm_grad(NodeDraft& node);
+void rms_norm_grad(NodeDraft& node);
+void input_gradient(NodeDraft& node);
+void attention_grad(NodeDraft& node);
+
 void quantize(NodeDraft& node);
 void dequantize(NodeDraft& node);
 void unpack(NodeDraft& node);

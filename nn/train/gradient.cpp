@@ -18,6 +18,10 @@ Rule rule_for(NodeView node) {
   return nullptr;
 }
 
+bool is_differentiated_by_parts(NodeView node) {
+  return node.op() == BP_OP_RECURRENT || bp_op_class_of(node.op()) == BP_CLASS_TRAINING;
+}
+
 bool any_marked(TensorIds tensors, const std::vector<bool>& marks) {
   return std::any_of(tensors.begin(), tensors.end(), [&](std::uint32_t id) { return marks[id]; });
 }
@@ -45,7 +49,8 @@ std::vector<NodeView> backward_path(GraphView graph, std::uint32_t result,
   for (std::uint32_t index = graph.node_count(); index-- > 0;) {
     const NodeView node = graph.node(index);
     if (!any_marked(node.outputs(), reached) || !any_marked(node.inputs(), varies)) continue;
-    if (rule_for(node) == nullptr && node.op() != BP_OP_RECURRENT) without_rule.insert(node.op());
+    if (rule_for(node) == nullptr && !is_differentiated_by_parts(node))
+      without_rule.insert(node.op());
     for (const std::uint32_t id : node.inputs()) reached[id] = reached[id] || varies[id];
     path.push_back(node);
   }
@@ -82,7 +87,7 @@ std::pair<Gradients, TensorIds> differentiate(GraphView graph, Backward step,
   return {parts, node.inputs()};
 }
 
-/// Differentiates a recurrent layer's expansion. `seeds` has one for each output, or no value.
+/// Differentiates a composite's expansion. `seeds` has one for each output, or no value.
 Gradients through_expansion(NodeView node, std::vector<Value> inputs, Values seeds) {
   std::vector<Value> sources;
   for (Value& input : inputs) {
@@ -110,6 +115,12 @@ void require_float(Value value, const char* role) {
 }
 
 }  // namespace
+
+Gradients outputs_of(Value first, std::size_t count) {
+  Gradients outputs;
+  for (std::uint32_t i = 0; i < count; ++i) outputs.push_back(first.sibling(i));
+  return outputs;
+}
 
 Value filled(bp_builder graph, const TensorType& type, double value) {
   return detail::add_node(
@@ -158,16 +169,18 @@ std::vector<Value> add_gradients(Value result, Value seed, Values sources) {
   for (const NodeView node : path) {
     const std::uint32_t output = node.outputs()[0];
     if (graph.type(output).count() == 0) continue;
-    Backward step{node, {}, Value(builder, output), gradient_of(output)};
+    std::vector<Value> seeds;
+    for (const std::uint32_t id : node.outputs()) seeds.push_back(gradient_of(id));
+    Backward step{node, {}, Value(builder, output), seeds[0]};
     for (const std::uint32_t id : node.inputs()) step.x.emplace_back(builder, id);
-    const bool is_recurrent = node.op() == BP_OP_RECURRENT;
-    if (!step.dy && !is_recurrent) continue;
+    // A rule takes the gradient of the first output alone.
+    const bool expands = rule_for(node) == nullptr || std::any_of(seeds.begin() + 1, seeds.end(),
+                                                                  [](Value v) { return bool(v); });
+    if (!step.dy && !expands) continue;
     if (node.op() == BP_OP_SLICE && sums[node.inputs()[0]].add_slice(node, step.dy)) continue;
     const auto [parts, receivers] =
-        is_recurrent
-            ? std::pair(through_expansion(node, step.x, {step.dy, gradient_of(node.outputs()[1])}),
-                        node.inputs())
-            : differentiate(graph, step, varies);
+        expands ? std::pair(through_expansion(node, step.x, seeds), node.inputs())
+                : differentiate(graph, step, varies);
     for (std::size_t position = 0; position < parts.size(); ++position) {
       const std::uint32_t id = receivers[position];
       if (parts[position] && varies[id]) sums[id].add(parts[position]);

@@ -10,11 +10,6 @@ namespace {
 using std::numbers::inv_sqrtpi;
 using std::numbers::sqrt2;
 
-Value gelu_slope(Value x) {
-  const Value cumulative = (node(BP_OP_ERF, {x * (1 / sqrt2)}) + 1.0) * 0.5;
-  return cumulative + x * exp(x * x * -0.5) * (inv_sqrtpi / sqrt2);
-}
-
 Value gelu_tanh_slope(Value x) {
   constexpr double linear = sqrt2 * inv_sqrtpi;
   constexpr double cubic = 0.044715 * linear;
@@ -51,7 +46,7 @@ Gradients unary(const Backward& step) {
     case BP_OP_ATANH: return {dy / (1.0 - x * x)};
     case BP_OP_ERF: return {dy * (exp(-(x * x)) * (2 * inv_sqrtpi))};
     case BP_OP_SIGMOID: return {dy * (y * (1.0 - y))};
-    case BP_OP_GELU: return {dy * gelu_slope(x)};
+    case BP_OP_GELU: return {node(BP_OP_GELU_GRAD, {x, dy})};
     case BP_OP_GELU_TANH: return {dy * gelu_tanh_slope(x)};
     case BP_OP_CAST: return {cast(dy, x.element())};
     default: return {};  // SIGN, FLOOR, CEIL and ROUND are flat.

@@ -98,11 +98,22 @@ Gradients attention_rule(const Backward& step) {
   const Value key = step.x[1];
   const Value value = step.x[2];
   const double scale = step.node.real(BP_ATTR_SCALE);
+  // A plan drops these two unless the mask is trained, or some scores are not `visible`.
   const Value weights = attention_weights(step);
   const Value dscores = softmax_gradient(weights, matmul(step.dy, value, false, true), 3);
-  const Value dproducts = step.x.size() > 4 ? only_where(step.x[4], dscores) : dscores;
-  Gradients gradients{matmul(dproducts, key) * scale, matmul(dproducts, query, true) * scale,
-                      matmul(weights, step.dy, true)};
+  Gradients gradients;
+  if (step.x.size() > 4) {
+    const Value dproducts = only_where(step.x[4], dscores);
+    gradients = {matmul(dproducts, key) * scale, matmul(dproducts, query, true) * scale,
+                 matmul(weights, step.dy, true)};
+  } else {
+    std::vector<Value> inputs = step.x;
+    inputs.insert(inputs.begin() + 3, {step.y, step.dy});
+    gradients =
+        outputs_of(node(BP_OP_ATTENTION_GRAD, inputs,
+                        {{BP_ATTR_SCALE, scale}, {BP_ATTR_CAUSAL, step.node.flag(BP_ATTR_CAUSAL)}}),
+                   3);
+  }
   if (step.x.size() > 3) gradients.push_back(sum_to(dscores, step.x[3].shape()));
   return gradients;
 }

@@ -50,26 +50,19 @@ Gradients log_softmax_rule(const Backward& step) {
   return {step.dy - exp(step.y) * sum(step.dy, {step.node.integer(BP_ATTR_AXIS)})};
 }
 
-/// Both norms. The statistics are computed again, and in no less than float32.
 Gradients norm_rule(const Backward& step) {
-  const bool centres = step.node.op() == BP_OP_LAYER_NORM;
-  const bp_element element = step.y.element();
-  const bp_element wide = element == BP_F64 ? BP_F64 : BP_F32;
-  const Value x = cast(step.x[0], wide);
-  const Value dy = cast(step.dy, wide);
+  const Value x = step.x[0];
+  const Value scale =
+      step.x.size() > 1 ? step.x[1] : filled(x.graph(), {x.element(), {x.shape().back()}}, 1);
+  const bp_op op = step.node.op() == BP_OP_LAYER_NORM ? BP_OP_LAYER_NORM_GRAD : BP_OP_RMS_NORM_GRAD;
+  return outputs_of(node(op, {x, step.dy, scale}, settings_of(step.node)), step.x.size());
+}
 
-  const Value centred = centres ? x - mean(x, {-1}) : x;
-  const Value inverse = 1.0 / sqrt(mean(centred * centred, {-1}) + step.node.real(BP_ATTR_EPSILON));
-  const Value normal = centred * inverse;
-  const Value scaled = step.x.size() > 1 ? dy * cast(step.x[1], wide) : dy;
-  Value dx = scaled - normal * mean(scaled * normal, {-1});
-  if (centres) dx = dx - mean(scaled, {-1});
-
-  Gradients gradients{dx * inverse};
-  if (step.x.size() > 1) gradients.push_back(sum_to(dy * normal, step.x[1].shape()));
-  if (step.x.size() > 2) gradients.push_back(sum_to(dy, step.x[2].shape()));
-  for (Value& gradient : gradients) gradient = cast(gradient, element);
-  return gradients;
+Gradients batch_norm_rule(const Backward& step) {
+  const Value dx = node(BP_OP_BATCH_NORM_GRAD,
+                        {step.x[0], step.dy, step.x[1], step.y.sibling(1), step.y.sibling(2)},
+                        settings_of(step.node));
+  return outputs_of(dx, 3);
 }
 
 }  // namespace
@@ -91,6 +84,7 @@ Rule reduction_rule(NodeView node) {
     case BP_OP_LOG_SOFTMAX: return log_softmax_rule;
     case BP_OP_LAYER_NORM:
     case BP_OP_RMS_NORM: return norm_rule;
+    case BP_OP_BATCH_NORM: return batch_norm_rule;
     default: return nullptr;
   }
 }

@@ -24,6 +24,8 @@ Rule movement_rule(NodeView node);
 Rule reduction_rule(NodeView node);
 Rule network_rule(NodeView node);
 
+/// The first `count` outputs of the node that makes `first`.
+Gradients outputs_of(Value first, std::size_t count);
 Value filled(bp_builder graph, const TensorType& type, double value);
 Value zeros_like(Value x);
 /// Each element's own position along the axis.

@@ -14,12 +14,6 @@ Shape per_channel(Value x) {
   return channels;
 }
 
-Value normalize(Value centred, Value variance, const BatchNorm& norm) {
-  const Shape channels = per_channel(centred);
-  const Value gain = cast(norm.scale, BP_F32) / sqrt(variance + norm.epsilon);
-  return centred * reshape(gain, channels) + reshape(cast(norm.bias, BP_F32), channels);
-}
-
 }  // namespace
 
 void check_dropout_ratio(double ratio) {
@@ -37,8 +31,11 @@ Value dropout(Value x, double ratio, Value key, std::int64_t stream) {
 }
 
 Value batch_norm_inference(Value x, const BatchNorm& norm) {
-  const Value centred = cast(x, BP_F32) - reshape(norm.mean, per_channel(x));
-  return cast(normalize(centred, norm.variance, norm), x.element());
+  const Shape channels = per_channel(x);
+  const Value centred = cast(x, BP_F32) - reshape(norm.mean, channels);
+  const Value gain = cast(norm.scale, BP_F32) / sqrt(norm.variance + norm.epsilon);
+  return cast(centred * reshape(gain, channels) + reshape(cast(norm.bias, BP_F32), channels),
+              x.element());
 }
 
 Value batch_norm_training(Value x, BatchNorm& norm, double momentum) {
@@ -48,17 +45,13 @@ Value batch_norm_training(Value x, BatchNorm& norm, double momentum) {
     fail(BP_INVALID_ARGUMENT, "a batch norm in training needs more than one value for each ",
          "channel, but got ", x.type(), "; use a larger batch, or freeze its running mean");
   }
-  Shape axes{0};
-  for (int axis = 2; axis < static_cast<int>(channels.size()); ++axis) axes.push_back(axis);
-  const Value wide = cast(x, BP_F32);
-  const Value centre = mean(wide, axes);
-  const Value centred = wide - centre;
-  const Value variance = reshape(mean(centred * centred, axes), {channels[1]});
-
+  const Value y =
+      node(BP_OP_BATCH_NORM, {cast(x, BP_F32), cast(norm.scale, BP_F32), cast(norm.bias, BP_F32)},
+           {{BP_ATTR_EPSILON, norm.epsilon}});
   const double unbiased = samples / (samples - 1);
-  norm.mean = norm.mean * (1 - momentum) + reshape(centre, {channels[1]}) * momentum;
-  norm.variance = norm.variance * (1 - momentum) + variance * (momentum * unbiased);
-  return cast(normalize(centred, variance, norm), x.element());
+  norm.mean = norm.mean * (1 - momentum) + y.sibling(1) * momentum;
+  norm.variance = norm.variance * (1 - momentum) + y.sibling(2) * (momentum * unbiased);
+  return cast(y, x.element());
 }
 
 }  // namespace backplane::train

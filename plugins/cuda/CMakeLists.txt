@@ -36,19 +36,21 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100 AB
   CUDA_LIBRARIES cublasLt=${cublas} cudnn=${cudnn}
   SOURCES
     plugin.cpp
-    kernels/attention.cu kernels/block_matmul.cu kernels/copy.cu kernels/decoding_attention.cu
+    kernels/attention.cu kernels/attention_gradient.cu kernels/batch_norm.cu
+    kernels/block_matmul.cu kernels/copy.cu kernels/decoding_attention.cu
     kernels/decoding_tensor_cores.cu kernels/depthwise.cu kernels/describe.cu
-    kernels/elementwise.cu kernels/float32_conv.cu kernels/gemv.cu kernels/group_norm.cu
+    kernels/elementwise.cu kernels/float32_conv.cu kernels/gemv.cu kernels/gradients.cu
+    kernels/group_norm.cu
     kernels/halo_conv.cu kernels/images.cu kernels/indexing.cu kernels/kv_cache.cu kernels/layout.cpp
     kernels/normalization.cu kernels/optimizer.cu kernels/quantize.cu kernels/quantized_gemm.cu
     kernels/recurrent.cu kernels/reduction.cu kernels/scan.cu kernels/status.cpp
     kernels/tensor_map.cpp kernels/tiled_conv.cu kernels/tilings.cpp kernels/wgmma_attention.cu
-    kernels/wgmma_conv.cu kernels/windows.cu
+    kernels/wgmma_conv.cu kernels/wgmma_int8.cu kernels/windows.cu
     lower/affine.cpp lower/attention.cpp lower/block_matmul.cpp lower/builder.cpp
     lower/elementwise.cpp lower/epilogue.cpp lower/gemm.cpp lower/gemv.cpp lower/kv_cache.cpp
     lower/lower.cpp lower/lowering.cpp lower/matmul.cpp lower/movement.cpp lower/optimizer.cpp
     lower/peak.cpp lower/quantized.cpp lower/recurrent.cpp lower/reduction.cpp lower/resampling.cpp
-    lower/windows.cpp
+    lower/training.cpp lower/windows.cpp
     gemm/blas.cpp gemm/dnn.cpp gemm/errata.cpp gemm/gemm.cpp gemm/heuristics.cpp gemm/own.cpp
     gemm/selector.cpp gemm/timer.cpp gemm/tuning_file.cpp
     runtime/capture.cpp runtime/constant.cpp runtime/context.cpp runtime/device.cpp
@@ -57,7 +59,7 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100 AB
 # Hopper's own instructions need a target that no later GPU can run, which the driver then prefers.
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90(-real)?(;|$)")
   set_source_files_properties(kernels/describe.cu kernels/wgmma_attention.cu kernels/wgmma_conv.cu
-    PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+    kernels/wgmma_int8.cu PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
 endif()
 
 # The runtime is linked statically, so that it leaves with the plugin.

@@ -22,7 +22,8 @@ double vendor_nanoseconds(const Gemm& gemm, const Capabilities& gpu) {
   Gemm plain = gemm;
   plain.prologue = {};
   const bool is_short = gemm.k() <= 256;
-  double over_roofline = is_short ? 1.7 : 1.5;
+  const bool takes_all = !gemm.prologue && plain.has_vendor_epilogue();
+  double over_roofline = is_short ? 1.7 : takes_all ? 1.35 : 1.5;
   if (!is_matmul)
     over_roofline = gemm.groups > 1 ? 6 : is_short || gemm.a.element == BP_F32 ? 4 : 2.2;
   double time = roofline_nanoseconds(gemm, gpu) * over_roofline + (is_matmul ? 3000 : 8000);

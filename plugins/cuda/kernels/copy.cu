@@ -115,6 +115,68 @@ __global__ void __launch_bounds__(block_threads, 6)
   });
 }
 
+constexpr int max_interleaved = 16;
+struct DeinterleaveJob {
+  Walk<2> packs;                ///< In y and x.
+  int places[max_interleaved];  ///< In y, of the elements that lie together in x.
+  const std::uint16_t* x;
+  std::uint16_t* y;
+};
+
+/// A thread reads `Ways` packs whose elements alternate, as a pixel shuffle finds them.
+template <int Ways>
+__global__ void __launch_bounds__(block_threads)
+    deinterleave_kernel(const __grid_constant__ DeinterleaveJob job) {
+  const auto at = job.packs(thread_index());
+  grid_dependency_sync();
+  if (thread_index() >= job.packs.count) return;
+  const auto mixed = read_whole<Pack<std::uint16_t, Ways * pack_channels>>(job.x + at[1]);
+#pragma unroll
+  for (int way = 0; way < Ways; ++way) {
+    Pack<std::uint16_t, pack_channels> pack;
+#pragma unroll
+    for (int i = 0; i < pack_channels; ++i) pack[i] = mixed[i * Ways + way];
+    write_whole(job.y + at[0] + job.places[way], pack);
+  }
+}
+
+/// Copies if y's contiguous axis has a short stride in x, and other axes fill the gaps.
+bool deinterleave(const Stream& stream, std::vector<Axis> axes, const Tensor& x, const Tensor& y) {
+  const std::int64_t ways = axes[0].strides[1];
+  if (x.element != y.element || !is_half(x.element) || !x.is_aligned() || !y.is_aligned() ||
+      axes[0].strides[0] != 1 || axes[0].extent % pack_channels != 0 ||
+      (ways != 2 && ways != 4 && ways != 9 && ways != max_interleaved)) {
+    return false;
+  }
+  int places[max_interleaved] = {};
+  for (std::int64_t filled = 1; filled < ways;) {
+    const auto next = std::find_if(axes.begin(), axes.end(),
+                                   [&](const Axis& axis) { return axis.strides[1] == filled; });
+    if (next == axes.end() || filled * next->extent > ways || next->strides[0] % pack_channels != 0)
+      return false;
+    for (std::int64_t i = filled; i < filled * next->extent; ++i)
+      places[i] = static_cast<int>(places[i - filled] + next->strides[0]);
+    filled *= next->extent;
+    axes.erase(next);
+  }
+  axes[0] = {axes[0].extent / pack_channels, {pack_channels, ways * pack_channels}};
+  for (const Axis& axis : axes) {
+    if ((axis.strides[0] | axis.strides[1]) % pack_channels != 0) return false;
+  }
+  DeinterleaveJob job{Walk<2>(axes),
+                      {},
+                      reinterpret_cast<const std::uint16_t*>(x.data),
+                      reinterpret_cast<std::uint16_t*>(y.data)};
+  std::copy_n(places, ways, job.places);
+  launch(stream, thread_each(job.packs.count),
+         ways == 2   ? deinterleave_kernel<2>
+         : ways == 4 ? deinterleave_kernel<4>
+         : ways == 9 ? deinterleave_kernel<9>
+                     : deinterleave_kernel<max_interleaved>,
+         job);
+  return true;
+}
+
 /// Whether `own` is the tensor's contiguous axis, in whole and aligned packs.
 bool is_packed(const Tensor& tensor, const std::vector<Axis>& axes, const Axis& own, int index) {
   const auto keeps_alignment = [&](const Axis& axis) {
@@ -155,6 +217,7 @@ bool copy_floats(const Stream& stream, const Tensor& x, const Tensor& y) {
       y.count() < 16 * tile_side * tile_side)
     return false;
   std::vector<Axis> axes = merge_axes(y.shape, {y.strides, x.strides});
+  if (deinterleave(stream, axes, x, y)) return true;
   const auto across = std::find_if(axes.begin() + 1, axes.end(),
                                    [](const Axis& axis) { return axis.strides[1] == 1; });
   constexpr int shortest = tile_side / 4;

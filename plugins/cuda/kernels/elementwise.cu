@@ -2,7 +2,7 @@
 // each term, which makes the decoding cheap beside the memory traffic, and nothing is compiled at
 // run time.
 #include "kernels/images.hpp"
-#include "kernels/launch.cuh"
+#include "kernels/tensor_cores.cuh"
 
 namespace backplane::cuda::kernels {
 namespace {
@@ -16,18 +16,20 @@ struct Operand {
   Elements elements;
   int step;     ///< Between a thread's elements.
   bool packed;  ///< Whether a thread's elements are one aligned vector.
+  std::uint8_t slot;
   int strides[BP_MAX_RANK];
 };
 
 struct Instruction {
   std::uint8_t op, round_to;
   bool kept;  ///< Whether a term after the next one reads the result.
+  std::uint8_t slot;
   Source sources[3];
 };
 
 template <class T>
 struct Job {
-  int threads, rank, length;
+  int threads, rank, length, operand_count;
   int run_axis, run_extent;  ///< The axis along which a thread's elements lie.
   bool interleaved;          ///< Whether they alternate with those of the other threads.
   Divisor extents[BP_MAX_RANK];
@@ -202,8 +204,7 @@ __device__ Pack<T, N> read(const Operand& operand, const Place& place) {
 }
 
 template <class T>
-__device__ Place place_of(const Job<T>& job) {
-  int position = thread_index();
+__device__ Place place_of(const Job<T>& job, int position) {
   Place place{{}, job.rank, width<T>};
 #pragma unroll
   for (int axis = 0; axis < BP_MAX_RANK; ++axis) {
@@ -219,7 +220,7 @@ __device__ Place place_of(const Job<T>& job) {
 template <class T, int N = width<T>>
 __global__ void __launch_bounds__(block_threads)
     evaluate_kernel(const __grid_constant__ Job<T> job) {
-  const Place place = place_of(job);
+  const Place place = place_of(job, thread_index());
   grid_dependency_sync();
   if (thread_index() >= job.threads) return;
 
@@ -252,64 +253,128 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-constexpr int max_in_registers = 5;
+__device__ void stage(uint4* target, const uint4* source) {
+#if __CUDA_ARCH__ >= 800
+  copy_async(shared_address(target), source, 0, true, true);
+#else
+  *target = *source;
+#endif
+}
 
-/// Twice as fast on the usual job, which `fits_registers`: all its loads are on their way at once,
-/// and nothing goes through local memory.
-template <int Operands>
-__global__ void __launch_bounds__(block_threads)
-    evaluate_in_registers_kernel(const __grid_constant__ Job<float> job) {
+constexpr int staged_threads = 128, staged_packs = 2;
+/// A slot has a vector for each thread. These fill the shared memory that needs no reserving.
+constexpr int slot_bytes = staged_threads * vector_bytes, max_slots = 48 * 1024 / slot_bytes;
+
+/// For the usual job, which `assign_slots` takes. A thread has two packs. It stages its operands in
+/// shared memory as they are stored, so all its loads are on their way at once and hold no
+/// register.
+__global__ void __launch_bounds__(staged_threads)
+    evaluate_staged_kernel(const __grid_constant__ Job<float> job) {
   constexpr int together = width<float>;
-  using Values = Pack<float, together>;
-  const Place place = place_of(job);
-  grid_dependency_sync();
-  if (thread_index() >= job.threads) return;
-
-  Values operands[Operands];
+  using Values = Pack<float, staged_packs * together>;
+  extern __shared__ uint4 slots[];
+  const auto slot = [&](int index) { return slots + index * staged_threads + threadIdx.x; };
+  const auto position = [](int pack) {
+    return static_cast<int>((blockIdx.x * staged_packs + pack) * staged_threads + threadIdx.x);
+  };
+  const auto keep = [&](int first, const float* values, int count) {
 #pragma unroll
-  for (int i = 0; i < Operands; ++i) {
-    const Operand& operand = job.operands[i];
-    if (!operand.elements) break;
-    const int at = place.offset(operand);
-    operands[i] = operand.packed ? operand.elements.load_pack<float, together>(at)
-                                 : Values::filled(operand.elements.load<float>(at));
+    for (int i = 0; i < count / 4; ++i)
+      write_whole(slot(first + i),
+                  float4{values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]});
+  };
+  Place places[staged_packs];
+  int targets[staged_packs];
+#pragma unroll
+  for (int pack = 0; pack < staged_packs; ++pack) {
+    places[pack] = place_of(job, min(position(pack), job.threads - 1));
+    targets[pack] = places[pack].offset(job.result);
   }
-  Values last{}, kept{};
+  grid_dependency_sync();
+#pragma unroll 1
+  for (int i = 0; i < job.operand_count; ++i) {
+    const Operand& operand = job.operands[i];
+    const int vectors = operand.elements.element == BP_F32 ? 2 : 1;
+#pragma unroll
+    for (int pack = 0; pack < staged_packs; ++pack) {
+      const int at = places[pack].offset(operand);
+      if (!operand.packed) {
+        keep(operand.slot + 2 * pack, Values::filled(operand.elements.load<float>(at)).items,
+             together);
+        continue;
+      }
+      const uint4* const from = operand.elements.as<uint4>() + (at >> (4 - vectors));
+      stage(slot(operand.slot + pack * vectors), from);
+      if (vectors == 2) stage(slot(operand.slot + 2 * pack + 1), from + 1);
+    }
+  }
+#if __CUDA_ARCH__ >= 800
+  commit_copies();
+  await_copies<0>();
+#endif
+
+  Values last{};
 #pragma unroll 1
   for (int term = 0; term < job.length; ++term) {
     const Instruction& instruction = job.code[term];
     const auto fetch = [&](Source source, Values& values) {
-      if (source.kind == Source::expr) {
-        values = source.index == term - 1 ? last : kept;
-      } else if (source.kind == Source::scalar) {
+      if (source.kind == Source::none) return;
+      if (source.kind == Source::scalar) {
         values = Values::filled(job.scalars[source.index]);
-      } else if (source.kind == Source::operand) {
-#pragma unroll
-        for (int i = 0; i < Operands; ++i) {
-          if (source.index == i) values = operands[i];
-        }
+        return;
       }
+      if (source.kind == Source::expr && source.index == term - 1) {
+        values = last;
+        return;
+      }
+      const Operand& operand = job.operands[source.kind == Source::operand ? source.index : 0];
+      const int first = source.kind == Source::operand ? operand.slot : job.code[source.index].slot;
+      Elements stored = operand.elements;
+      if (source.kind == Source::expr || !operand.packed) stored.element = BP_F32;
+      stored.visit<float>([&](auto* type) {
+        using Stored = std::decay_t<decltype(*type)>;
+        constexpr int each = vector_bytes / sizeof(Stored);
+#pragma unroll
+        for (int i = 0; i < staged_packs * together / each; ++i) {
+          const auto vector = read_whole<Pack<Stored, each>>(slot(first + i));
+#pragma unroll
+          for (int j = 0; j < each; ++j) values[i * each + j] = static_cast<float>(vector[j]);
+        }
+      });
     };
     Values y, z;
     fetch(instruction.sources[2], z);
     fetch(instruction.sources[1], y);
     fetch(instruction.sources[0], last);
     apply<false>(instruction.op, last, y, z);
-    if (instruction.kept) kept = last;
+    if (instruction.kept) keep(instruction.slot, last.items, staged_packs * together);
   }
-  job.result.elements.store_pack(place.offset(job.result), last);
+#pragma unroll
+  for (int pack = 0; pack < staged_packs; ++pack) {
+    Pack<float, together> own;
+#pragma unroll
+    for (int i = 0; i < together; ++i) own[i] = last[pack * together + i];
+    if (position(pack) < job.threads) job.result.elements.store_pack(targets[pack], own);
+  }
 }
 
-/// Whether it has whole vectors alone, few operands, common operators, and one term to keep.
-bool fits_registers(const Job<float>& job, std::size_t operands) {
-  const auto is_simple = [](const Operand& operand) { return operand.packed || operand.step == 0; };
-  const auto is_plain = [](const Instruction& i) { return is_common(i.op) && i.round_to == 0; };
-  const auto is_kept = [](const Instruction& i) { return i.kept; };
-  return operands >= 1 && operands <= max_in_registers && job.result.packed &&
-         job.run_extent % width<float> == 0 &&
-         std::all_of(job.operands, job.operands + operands, is_simple) &&
-         std::all_of(job.code, job.code + job.length, is_plain) &&
-         std::count_if(job.code, job.code + job.length, is_kept) <= 1;
+/// Gives how many it needs, or 0 unless it has whole vectors alone and common operators.
+int assign_slots(Job<float>& job) {
+  if (!job.result.packed || job.run_extent % width<float> != 0) return 0;
+  int count = 0;
+  const auto take = [&](bool is_narrow) {
+    return static_cast<std::uint8_t>(
+        std::exchange(count, count + staged_packs * (is_narrow ? 1 : 2)));
+  };
+  for (Operand& operand : Span<Operand>(job.operands, job.operand_count)) {
+    if (!operand.packed && operand.step != 0) return 0;
+    operand.slot = take(operand.packed && is_half(operand.elements.element));
+  }
+  for (Instruction& instruction : Span<Instruction>(job.code, job.length)) {
+    if (!is_common(instruction.op) || instruction.round_to != 0) return 0;
+    if (instruction.kept) instruction.slot = take(false);
+  }
+  return count <= max_slots ? count : 0;
 }
 
 /// A thread's elements run along the result's innermost axis. Neighbouring threads follow that axis
@@ -338,6 +403,7 @@ void run(const Stream& stream, const FusedElementwise& chain, Span<const Tensor>
   job.run_axis = width<T> > 1 ? arrange(axes) : 0;
   job.run_extent = static_cast<int>(axes[job.run_axis].extent);
   job.rank = static_cast<int>(axes.size());
+  job.operand_count = static_cast<int>(operands.size());
   job.threads = 1;
   for (int axis = 0; axis < job.rank; ++axis) {
     job.extents[axis] = divide_up(axes[axis].extent, axis == job.run_axis ? width<T> : 1);
@@ -346,7 +412,7 @@ void run(const Stream& stream, const FusedElementwise& chain, Span<const Tensor>
   const auto describe = [&](const Tensor& tensor, std::size_t index) {
     const int spacing = job.interleaved ? job.extents[job.run_axis].value : 1;
     Operand operand{
-        tensor, static_cast<int>(axes[job.run_axis].strides[index]) * spacing, false, {}};
+        tensor, static_cast<int>(axes[job.run_axis].strides[index]) * spacing, false, 0, {}};
     operand.packed =
         operand.step == 1 && compute_element(tensor.element) == BP_F32 && tensor.is_aligned();
     for (int axis = 0; axis < job.rank; ++axis) {
@@ -378,16 +444,15 @@ void run(const Stream& stream, const FusedElementwise& chain, Span<const Tensor>
     }
     ++job.length;
   }
-  auto kernel = evaluate_kernel<T>;
   if constexpr (std::is_same_v<T, float>) {
-    if (fits_registers(job, operands.size())) {
-      kernel = operands.size() == 1   ? evaluate_in_registers_kernel<1>
-               : operands.size() == 2 ? evaluate_in_registers_kernel<2>
-               : operands.size() == 3 ? evaluate_in_registers_kernel<3>
-                                      : evaluate_in_registers_kernel<max_in_registers>;
+    if (const int slots = assign_slots(job)) {
+      return launch(stream,
+                    {dim3(divide_up(job.threads, staged_packs * staged_threads)),
+                     dim3(staged_threads), static_cast<unsigned>(slots * slot_bytes)},
+                    evaluate_staged_kernel, job);
     }
   }
-  launch(stream, thread_each(job.threads), kernel, job);
+  launch(stream, thread_each(job.threads), evaluate_kernel<T>, job);
 }
 
 FusedElementwise identity(bp_element element, Source::Kind of) {

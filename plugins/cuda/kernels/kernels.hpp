@@ -109,9 +109,10 @@ struct Softmax {
 /// For MAX_POOL, MAX_POOL_INDEX and AVG_POOL.
 void pool(const Stream& stream, bp_op op, const Window& window, bool count_pads, const Tensor& x,
           const Tensor& y);
-/// Of a maximum if x is given, else of an average.
+/// Of a maximum if x is given, and then the workspace has a byte for each element of dy. Else of an
+/// average.
 void pool_gradient(const Stream& stream, const Window& window, bool count_pads, const Tensor& x,
-                   const Tensor& dy, const Tensor& dx);
+                   const Tensor& dy, const Tensor& dx, void* workspace);
 
 /// Plain loops, for what the vendor's libraries do not take. The matrices have one batch axis.
 void direct_matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& y);

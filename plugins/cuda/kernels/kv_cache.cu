@@ -2,6 +2,7 @@
 #include "kernels/decoder.hpp"
 #include "kernels/launch.cuh"
 #include "kernels/pending_float.cuh"
+#include "kernels/raw_pack.cuh"
 
 namespace backplane::cuda::kernels {
 namespace {
@@ -49,14 +50,65 @@ __global__ void move_heads_kernel(const __grid_constant__ Moves moves) {
   });
 }
 
+/// For many tokens. A thread takes a pack of each half, and `half` counts packs. A token's heads
+/// follow each other, since they share their angles.
+__global__ void __launch_bounds__(block_threads)
+    move_head_packs_kernel(const __grid_constant__ Moves moves) {
+  const Move& move = moves.of[blockIdx.y];
+  int batch = thread_index();
+  const int low = move.half.peel(batch) * RawPack::size, head = move.heads.peel(batch),
+            token = move.tokens.peel(batch);
+  const auto place = [&](const Heads& in, int side) {
+    return in.row(batch, head, token) + low + side * move.width / 2;
+  };
+  const bool rotates = static_cast<bool>(move.cosines.elements);
+  grid_dependency_sync();
+  if (batch >= move.batch) return;
+  RawPack x[2], cosines[2], sines[2];
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    x[side].load(move.x.elements, place(move.x, side));
+    if (!rotates) continue;
+    cosines[side].load(move.cosines.elements, place(move.cosines, side));
+    sines[side].load(move.sines.elements, place(move.sines, side));
+  }
+  const int start =
+      move.starts.elements ? move.starts.clamped(batch, -move.tokens.value, move.capacity) : 0;
+  if (start + token < 0 || start + token >= move.capacity) return;
+  const RawPack::Values halves[] = {x[0].values(move.x.elements), x[1].values(move.x.elements)};
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    RawPack::Values y = halves[side];
+    if (rotates) {
+      const auto cosine = cosines[side].values(move.cosines.elements),
+                 sine = sines[side].values(move.sines.elements);
+#pragma unroll
+      for (int i = 0; i < RawPack::size; ++i)
+        y[i] = y[i] * cosine[i] + (side == 0 ? -halves[1][i] : halves[0][i]) * sine[i];
+    }
+    move.y.elements.store_pack(place(move.y, side) + start * move.y.strides[2], y);
+  }
+}
+
+bool moves_in_packs(const HeadMove& move) {
+  const auto has_packs = [](const Tensor& t) {
+    return !t || (t.is_aligned() && has_aligned_rows(t));
+  };
+  constexpr std::int64_t min_tokens = 32;
+  return move.x.shape[0] * move.x.shape[2] >= min_tokens &&
+         move.x.shape[3] % (2 * RawPack::size) == 0 && has_packs(move.x) &&
+         has_packs(move.cosines) && has_packs(move.sines) && has_packs(move.y);
+}
+
 }  // namespace
 
 void move_heads(const Stream& stream, Span<const HeadMove> moves) {
   Moves all{};
   std::int64_t threads = 0;
+  const bool in_packs = std::all_of(moves.begin(), moves.end(), moves_in_packs);
   for (std::size_t i = 0; i < moves.size(); ++i) {
     const auto& [x, cosines, sines, starts, y] = moves[i];
-    const std::int64_t half = divide_up(x.shape[3], 2);
+    const std::int64_t half = divide_up(x.shape[3], in_packs ? 2 * RawPack::size : 2);
     all.of[i] = {x,
                  cosines,
                  sines,
@@ -70,7 +122,8 @@ void move_heads(const Stream& stream, Span<const HeadMove> moves) {
                  static_cast<int>(y.shape[2])};
     threads = std::max(threads, x.count() / x.shape[3] * half);
   }
-  launch(stream, {dim3(divide_up(threads, block_threads), moves.size())}, move_heads_kernel, all);
+  launch(stream, {dim3(divide_up(threads, block_threads), moves.size())},
+         in_packs ? move_head_packs_kernel : move_heads_kernel, all);
 }
 
 }  // namespace backplane::cuda::kernels

@@ -99,43 +99,58 @@ struct WindowAxis {
 
 struct Im2colJob {
   const std::uint8_t* x;
-  unsigned* y;
+  uint4* y;
   Coefficients<int> zero;
   int count, image_pitch, channel_pitch;
-  Divisor words, images, channels;
+  Divisor vectors, images, channels;
   WindowAxis axes[3] = {};  ///< The innermost first.
 };
 
-/// A thread writes four bytes.
+/// A thread writes a vector.
 __global__ void im2col_kernel(const __grid_constant__ Im2colJob job) {
   grid_dependency_sync();
   if (thread_index() >= job.count) return;
   int group = thread_index();
-  const int first = job.words.peel(group) * 4;
+  int row = job.vectors.peel(group) * static_cast<int>(vector_bytes);
   int corner[3];
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
     corner[i] = job.axes[i].outputs.peel(group) * job.axes[i].stride - job.axes[i].pad;
   }
   const int image = job.images.peel(group);
-  const unsigned zero = job.zero[0] & 0xFF;
-  unsigned word = 0;
-#pragma unroll
-  for (int byte = 0; byte < 4; ++byte) {
-    int tap = first + byte;
-    const int channel = group * job.channels.value + job.channels.peel(tap);
-    int at = image * job.image_pitch + channel * job.channel_pitch;
+  const std::uint8_t* const x =
+      job.x + image * job.image_pitch + group * job.channels.value * job.channel_pitch;
+  // Gives the offset of a row of the window, or -1 for padding.
+  const auto locate = [&](int rest) {
+    int at = 0;
     bool inside = true;
 #pragma unroll
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 1; i < 3; ++i) {
       const WindowAxis& axis = job.axes[i];
-      const int place = corner[i] + axis.taps.peel(tap) * axis.dilation;
-      inside = inside && place >= 0 && place < axis.extent;
-      at += inside ? place * axis.pitch : 0;
+      const int place = corner[i] + axis.taps.peel(rest) * axis.dilation;
+      inside = inside && static_cast<unsigned>(place) < axis.extent;
+      at += place * axis.pitch;
     }
-    word |= (inside && tap == 0 ? job.x[at] : zero) << (8 * byte);
+    return inside && rest == 0 ? at : -1;
+  };
+  const WindowAxis& inner = job.axes[0];
+  const unsigned zero = job.zero[0] & 0xFF;
+  int channel = job.channels.peel(row);
+  int place = corner[0] + inner.taps.peel(row) * inner.dilation, at = locate(row);
+  const int end = corner[0] + inner.taps.value * inner.dilation;
+  Pack<unsigned, vector_bytes> bytes;
+#pragma unroll
+  for (int i = 0; i < vector_bytes; ++i) {
+    const bool inside = at >= 0 && static_cast<unsigned>(place) < inner.extent;
+    bytes[i] = inside ? x[at + place * inner.pitch + channel * job.channel_pitch] : zero;
+    const bool is_last = ++channel == job.channels.value;
+    channel = is_last ? 0 : channel;
+    place += is_last ? inner.dilation : 0;
+    if (place != end) continue;
+    place = corner[0];
+    at = locate(++row);
   }
-  job.y[thread_index()] = word;
+  write_whole(job.y + thread_index(), convert<std::uint8_t>(bytes));
 }
 
 }  // namespace
@@ -185,12 +200,12 @@ void im2col(const Stream& stream, const Window& window, const Shape& output, con
             const Coefficient& zero, const Tensor& y) {
   const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
   Im2colJob job{reinterpret_cast<const std::uint8_t*>(x.data),
-                reinterpret_cast<unsigned*>(y.data),
+                reinterpret_cast<uint4*>(y.data),
                 zero,
-                narrow(y.count() / 4),
+                narrow(y.count() / vector_bytes),
                 narrow(x.strides[0]),
                 narrow(x.strides[1]),
-                y.shape[2] / 4,
+                y.shape[2] / vector_bytes,
                 x.shape[0],
                 x.shape[1] / y.shape[0]};
   for (std::size_t axis = 0; axis < output.size(); ++axis) {

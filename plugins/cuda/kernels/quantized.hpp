@@ -57,7 +57,8 @@ inline std::int64_t packed_bytes(std::int64_t rows, std::int64_t k) {
 void pack_rows(const Stream& stream, const Tensor& b, std::size_t row_axes, const Tensor& packed);
 
 /// Writes out each window of x in the order (tap, channel), into a dense y of [groups, pixels, k].
-/// `output` has the result's spatial extents. The zero point stands for all padding.
+/// `output` has the result's spatial extents. The zero point stands for all padding. No stride
+/// of x is negative.
 void im2col(const Stream& stream, const Window& window, const Shape& output, const Tensor& x,
             const Coefficient& zero, const Tensor& y);
 

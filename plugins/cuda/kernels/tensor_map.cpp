@@ -49,24 +49,29 @@ void check_encoded(CUresult code, const Layout& layout) {
        static_cast<int>(code));
 }
 
+CUtensorMapSwizzle swizzle_of(int line) {
+  if (line == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
+  return line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
+}
+
 std::int64_t reach(const Window& window, std::size_t axis) {
   return (window.size[axis] - 1) * window.dilations[axis];
 }
 
 }  // namespace
 
-CUtensorMap tiled_map(const Tensor& tensor, Ints box) {
+CUtensorMap tiled_map(const Tensor& tensor, Ints box, int line) {
   static auto* const encode =
       find_encoder<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const MapLayout layout(tensor);
   std::array<cuuint32_t, max_map_rank> sides = {};
   std::copy(box.begin(), box.end(), sides.begin());
   CUtensorMap map;
-  check_encoded(encode(&map, layout.type, layout.rank, tensor.data, layout.extents.data(),
-                       &layout.pitches[1], sides.data(), layout.steps.data(),
-                       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                tensor);
+  check_encoded(
+      encode(&map, layout.type, layout.rank, tensor.data, layout.extents.data(), &layout.pitches[1],
+             sides.data(), layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(line),
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      tensor);
   return map;
 }
 
@@ -104,7 +109,7 @@ bool has_im2col_map(const Window& window) {
   return true;
 }
 
-CUtensorMap im2col_map(const Tensor& images, const Window& window, int pixels) {
+CUtensorMap im2col_map(const Tensor& images, const Window& window, int pixels, int line) {
   static auto* const encode =
       find_encoder<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   Layout by_pixel = images;
@@ -120,9 +125,9 @@ CUtensorMap im2col_map(const Tensor& images, const Window& window, int pixels) {
   CUtensorMap map;
   check_encoded(
       encode(&map, layout.type, layout.rank, images.data, layout.extents.data(), &layout.pitches[1],
-             lower.data(), upper.data(), static_cast<cuuint32_t>(128 / images.element_size()),
+             lower.data(), upper.data(), static_cast<cuuint32_t>(line / images.element_size()),
              static_cast<cuuint32_t>(pixels), layout.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             swizzle_of(line), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       images);
   return map;

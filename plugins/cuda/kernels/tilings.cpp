@@ -4,6 +4,7 @@
 
 #include "kernels/convolution.hpp"
 #include "kernels/tensor_map.hpp"
+#include "kernels/wgmma_int8.hpp"
 
 namespace backplane::cuda::kernels {
 namespace {
@@ -20,6 +21,14 @@ double memory_nanoseconds(const Capabilities& gpu, const Convolution& conv) {
   const auto bytes = static_cast<double>(conv.x.bytes() + conv.w.bytes() + conv.y.bytes() +
                                          (conv.residual ? conv.residual.bytes() : 0));
   return bytes / gpu.gigabytes_per_second * (2 * bytes < gpu.l2_bytes ? 0.7 : 1.15);
+}
+
+/// Of a persistent kernel with two consumers, from the cycles that each tile takes.
+double pipeline_cycles(const Capabilities& gpu, std::int64_t tiles, bool ping_pong,
+                       double multiplying, double storing) {
+  const auto rounds = static_cast<double>(divide_up(tiles, gpu.multiprocessors));
+  const double both = multiplying + storing;
+  return ping_pong ? both + (rounds - 1) * std::max(multiplying, both / 2) : rounds * both;
 }
 
 bool has_even_packs(const Layout& images) {
@@ -94,20 +103,36 @@ std::vector<WarpgroupTiling> warpgroup_tilings(const Capabilities& gpu, const Co
       const int tile_rows = ping_pong ? height : 2 * height;
       const std::int64_t tiles =
           divide_up(rows, tile_rows) * divide_up(conv.y.shape[1] * (is_gated ? 2 : 1), width);
-      const auto rounds = static_cast<double>(divide_up(tiles, gpu.multiprocessors));
       // In cycles. A step waits for the tensor cores, or for its lines from the second-level cache.
       const double step = std::max({tile_rows * width / 25.0, 2.8 * (tile_rows + width),
                                     cycles_per_row * tile_rows}) +
                           (conv.prologue ? 20.0 * height : 0);
-      const double multiplying = steps * step, storing = 300 + height * width / 8.0;
       const double cycles =
-          ping_pong ? storing + multiplying +
-                          (rounds - 1) * std::max(multiplying, (multiplying + storing) / 2)
-                    : rounds * (multiplying + storing);
+          pipeline_cycles(gpu, tiles, ping_pong, steps * step, 300 + height * width / 8.0);
       const double busy = 1000 * cycles / gpu.megahertz, memory = memory_nanoseconds(gpu, conv);
       found.push_back(
           {height, width, ping_pong,
            1.5 * launch_nanoseconds + std::max(busy, memory) + 0.1 * std::min(busy, memory)});
+    }
+  }
+  return quickest_first(found);
+}
+
+std::vector<WarpgroupTiling> int8_tilings(const Capabilities& gpu, const PackedFilters& form,
+                                          const Layout& y) {
+  std::vector<WarpgroupTiling> found;
+  for (const auto& [height, width] : {std::pair(64, 256), {128, 128}, {64, 128}, {128, 64}}) {
+    for (const bool ping_pong : {true, false}) {
+      const int tile_rows = ping_pong ? height : 2 * height, lines = 128 / form.line();
+      const std::int64_t tiles =
+          divide_up(y.count() / form.filters, tile_rows) * divide_up(form.filters, width);
+      // The last is for the one thread that asks for every box.
+      const double step = std::max(
+          {tile_rows * width / 25.0, 2.8 * (tile_rows * lines + width), 400.0 * (lines + 1)});
+      const double cycles =
+          pipeline_cycles(gpu, tiles, ping_pong, step * static_cast<double>(form.row_bytes()) / 128,
+                          300 + height * width / 5.0);
+      found.push_back({height, width, ping_pong, 1000 * cycles / gpu.megahertz});
     }
   }
   return quickest_first(found);

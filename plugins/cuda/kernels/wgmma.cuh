@@ -40,10 +40,13 @@ __device__ inline void await_turn(int consumer) {
 __device__ inline void pass_turn(int consumer) {
   asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
 }
+__device__ inline void sync_warpgroup(int consumer) {
+  asm volatile("bar.sync %0, 128;" ::"r"(3 + consumer) : "memory");
+}
 /// Lets wgmma see what the consumer's own threads have written to shared memory.
 __device__ inline void publish_writes(int consumer) {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  asm volatile("bar.sync %0, 128;" ::"r"(3 + consumer) : "memory");
+  sync_warpgroup(consumer);
 }
 
 /// One side's place in a ring of stages. Each has a barrier for being full, and one for being
@@ -151,16 +154,15 @@ struct BoxLoad {
 /// tiles wide, which lie `tile_pitch` bytes apart.
 class TileDescriptor {
  public:
-  __device__ explicit TileDescriptor(unsigned address, unsigned tile_pitch = 16)
-      : low_(address % (1U << 18) / 16 | tile_pitch / 16 << 16) {}
+  __device__ explicit TileDescriptor(unsigned address, unsigned tile_pitch = 16,
+                                     unsigned line = line_bytes)
+      : low_(address % (1U << 18) / 16 | tile_pitch / 16 << 16),
+        high_((3 - line / 64) << 30 | 8 * line / 16) {}
 
-  __device__ Unsigned at(int bytes) const {
-    constexpr Unsigned swizzled_by_128 = 1U << 30;
-    return (swizzled_by_128 | tile_alignment / 16) << 32 | (low_ + bytes / 16);
-  }
+  __device__ Unsigned at(int bytes) const { return Unsigned{high_} << 32 | (low_ + bytes / 16); }
 
  private:
-  unsigned low_;
+  unsigned low_, high_;  ///< The second has the kind of swizzle, and the pitch of eight lines.
 };
 
 /// Comes before the first of a batch of instructions, and after any change to their registers.
@@ -178,21 +180,28 @@ __device__ void pin(Sums (&sums)[Tiles]) {
 #pragma unroll
   for (int i = 0; i < 4 * Tiles; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
 }
+template <int Tiles>
+__device__ void pin(int (&sums)[Tiles][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * Tiles; ++i) asm volatile("" : "+r"(sums[i / 4][i % 4])::"memory");
+}
 
 // An instruction names each of its registers: the sums, then its other operands in turn.
 #define BACKPLANE_SUM_NAME(z, i, unused) BOOST_PP_EXPR_IF(i, ", ") "%" #i
-#define BACKPLANE_SUM_OPERAND(z, i, unused) "+f"(sums[(i) / 4][(i) % 4])
-#define BACKPLANE_WGMMA(n, count, adds, shape_and_types, operands, options, ...)            \
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #count                              \
-               ", 0; "                                                                      \
-               "wgmma.mma_async.sync.aligned.m64n" #n shape_and_types " {" BOOST_PP_REPEAT( \
-                   count, BACKPLANE_SUM_NAME, ~) "}, " operands ", adds" options "; }"      \
-               : BOOST_PP_ENUM(count, BACKPLANE_SUM_OPERAND, ~)                             \
+#define BACKPLANE_SUM_OPERAND(z, i, constraint) constraint(sums[(i) / 4][(i) % 4])
+#define BACKPLANE_WGMMA_ON(constraint, n, count, adds, shape_and_types, operands, options, ...) \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #count                                  \
+               ", 0; "                                                                          \
+               "wgmma.mma_async.sync.aligned.m64n" #n shape_and_types " {" BOOST_PP_REPEAT(     \
+                   count, BACKPLANE_SUM_NAME, ~) "}, " operands ", adds" options "; }"          \
+               : BOOST_PP_ENUM(count, BACKPLANE_SUM_OPERAND, constraint)                        \
                : "r"(adds), __VA_ARGS__)
+#define BACKPLANE_WGMMA(...) BACKPLANE_WGMMA_ON("+f", __VA_ARGS__)
 
-/// Defines the two products of 64 rows and n columns, in which each warp has 16 rows as Sums.
+/// Defines the products of 64 rows and n columns, in which each warp has 16 rows as Sums.
 /// `wgmma` takes 32 bytes of each line of both tiles, and with `adds` keeps the old sums. Float is
-/// TF32. `wgmma_transposed` adds 16 columns from registers times 16 lines of a tile.
+/// TF32, and bytes are multiplied by int8. `wgmma_transposed` adds 16 columns from registers times
+/// 16 lines of a tile.
 #define BACKPLANE_DEFINE_WGMMA(n, count, a0, a1, a2, a3, a4)                                     \
   template <class Element>                                                                       \
   __device__ void wgmma(Sums(&sums)[(n) / 8], Unsigned a, Unsigned b, int adds) {                \
@@ -204,6 +213,14 @@ __device__ void pin(Sums (&sums)[Tiles]) {
                       "l"(b));                                                                   \
     } else {                                                                                     \
       BACKPLANE_WGMMA(n, count, adds, "k8.f32.tf32.tf32", a0 ", " a1, ", 1, 1", "l"(a), "l"(b)); \
+    }                                                                                            \
+  }                                                                                              \
+  template <class Byte>                                                                          \
+  __device__ void wgmma(int(&sums)[(n) / 8][4], Unsigned a, Unsigned b, int adds) {              \
+    if constexpr (std::is_signed_v<Byte>) {                                                      \
+      BACKPLANE_WGMMA_ON("+r", n, count, adds, "k32.s32.s8.s8", a0 ", " a1, "", "l"(a), "l"(b)); \
+    } else {                                                                                     \
+      BACKPLANE_WGMMA_ON("+r", n, count, adds, "k32.s32.u8.s8", a0 ", " a1, "", "l"(a), "l"(b)); \
     }                                                                                            \
   }                                                                                              \
   template <class Half>                                                                          \

@@ -30,9 +30,10 @@ struct Stages {
 struct WgmmaAttentionJob {
   CUtensorMap q, k, v;
   AttentionJob attention;
-  /// A task's number counts through these, and then through the sections of heads.
-  Divisor section_heads, query_tiles;
-  int tasks;
+  /// A task's number counts through these two, and then through the remaining heads.
+  Divisor inner_heads, of_head;
+  int tasks, query_tiles;
+  bool is_paired;  ///< Whether a number stands for a long causal task, and then for a short one.
 };
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -42,16 +43,20 @@ struct Task {
   int batch, head, first_query, length, steps;
 };
 
-/// Causal tasks get shorter within a section, so the blocks take them back and forth.
+/// Causal tasks get shorter with their numbers, so the blocks take them back and forth.
 template <class Visitor>
 __device__ void each_task(const WgmmaAttentionJob& job, int tile_keys, Visitor visitor) {
-  for (int round = 0;; ++round) {
+  for (int turn = 0;; ++turn) {
+    const int round = job.is_paired ? turn / 2 : turn;
     int number = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     if (number >= job.tasks) return;
     Task task;
-    task.batch = job.section_heads.peel(number);
-    task.first_query = (job.query_tiles.value - 1 - job.query_tiles.peel(number)) * block_queries;
-    task.batch += number * job.section_heads.value;
+    task.batch = job.inner_heads.peel(number);
+    const int early = job.of_head.peel(number), late = job.query_tiles - 1 - early;
+    const bool is_second = job.is_paired && turn % 2 == 1;
+    if (is_second && early == late) continue;
+    task.first_query = (is_second ? early : late) * block_queries;
+    task.batch += number * job.inner_heads.value;
     task.head = job.attention.heads.peel(task.batch);
     task.length = job.attention.length(task.batch);
     const int keys = job.attention.keys_seen(task.length, task.first_query + block_queries);
@@ -305,18 +310,20 @@ void wgmma_attention(const Stream& stream, const Softmax& options, const Attenti
   const int size = size_for(q[3]);
   const Stages stages(size);
   const std::int64_t heads = q[0] * q[1], query_tiles = divide_up(q[2], block_queries);
-  // Causal heads go side by side, as many as have their keys and values in the cache together.
-  const std::int64_t head_bytes = divide_up(4 * x.k.count(), heads);
-  std::int64_t section =
-      options.causal ? std::clamp<std::int64_t>(stream.gpu.l2_bytes / 2 / head_bytes, 1, heads) : 1;
-  while (heads % section != 0) --section;
+  // Causal heads go side by side if the cache holds all their keys and values. Otherwise they
+  // follow each other, in pairs of tasks that are all alike.
+  const bool is_paired = options.causal && 4 * x.k.count() > stream.gpu.l2_bytes / 2 &&
+                         heads * query_tiles > 2 * stream.gpu.multiprocessors;
+  const std::int64_t of_head = is_paired ? divide_up(query_tiles, 2) : query_tiles;
   const WgmmaAttentionJob job{tiled_map(x.q, {line_elements, block_queries, 1, 1}),
                               tiled_map(x.k, {line_elements, stages.keys, 1, 1}),
                               tiled_map(x.v, {line_elements, stages.keys, 1, 1}),
                               {options, x, y},
-                              section,
-                              query_tiles,
-                              static_cast<int>(heads * query_tiles)};
+                              options.causal && !is_paired ? heads : 1,
+                              of_head,
+                              static_cast<int>(heads * of_head),
+                              static_cast<int>(query_tiles),
+                              is_paired};
   const Grid grid{dim3(std::min(job.tasks, stream.gpu.multiprocessors)), dim3(wgmma_block_threads),
                   static_cast<unsigned>(stages.bytes() + ring_overhead_bytes)};
   with_half_type(x.q.element, [&](auto zero) {

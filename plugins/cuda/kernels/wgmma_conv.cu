@@ -1,62 +1,39 @@
-// Convolutions and matrix products on Hopper. Each block stays on its multiprocessor and goes
-// through many tiles, so the next one's operands are on their way while the last one is stored.
+// Convolutions and matrix products on Hopper.
 #include "kernels/epilogue.cuh"
-#include "kernels/wgmma.cuh"
+#include "kernels/wgmma_tiles.cuh"
 
 namespace backplane::cuda::kernels {
 namespace {
-
-constexpr int max_stages = 8;
 
 struct WgmmaConvJob {
   CUtensorMap x, w;
   GemmOutput output;
   ChannelPrologue prologue;
   bp_element element;
-  bool ping_pong;
+  PersistentTiles tiles;
+  WindowRows windows;
   int stages, x_bytes, stage_bytes;
-
-  int tiles, tile_rows, tile_channels;
-  Divisor minor_tiles;  ///< Along the axis that neighbouring blocks follow.
-  bool rows_are_minor;
   int filters,
       box_starts[2];  ///< A tile has two boxes of filters, that far from its first channel.
-
-  int axes;  ///< Of the window, or 0 if x is a matrix.
   int channels, line_channels, steps;
-  Divisor y_extents[3], image_pixels;
-  int3 size, strides, pads, dilations;  ///< x is the last axis.
+  Divisor image_pixels;
   int last_image;
 };
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
-/// Its first row and its first channel.
-__device__ int2 tile_origin(const WgmmaConvJob& job, int tile) {
-  const int minor = job.minor_tiles.peel(tile);
-  return {(job.rows_are_minor ? minor : tile) * job.tile_rows,
-          (job.rows_are_minor ? tile : minor) * job.tile_channels};
-}
-
 __device__ void produce_tiles(const WgmmaConvJob& job, unsigned stages, Ring ring) {
   const int half_bytes = (job.stage_bytes - job.x_bytes) / 2;
-  for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-    const int2 origin = tile_origin(job, tile);
+  for (int tile = blockIdx.x; tile < job.tiles.count; tile += gridDim.x) {
+    const int2 origin = job.tiles.origin(tile);
     int image = origin.x;
-    int3 corner;
-    corner.x = job.y_extents[0].peel(image) * job.strides.x - job.pads.x;
-    corner.y = job.y_extents[1].peel(image) * job.strides.y - job.pads.y;
-    corner.z = job.y_extents[2].peel(image) * job.strides.z - job.pads.z;
+    const int3 corner = job.windows.corner(image);
     int3 tap{};
-    for (int number = 0; tap.z < job.size.z; ++number) {
-      const ushort3 offset =
-          make_ushort3(tap.x * job.dilations.x, tap.y * job.dilations.y, tap.z * job.dilations.z);
+    for (int number = 0; tap.z < job.windows.size.z; ++number, tap = job.windows.after(tap)) {
       for (int channel = 0; channel < job.channels; channel += job.line_channels) {
         const unsigned barrier = ring.acquire(job.stage_bytes);
         const unsigned stage = stages + ring.stage() * job.stage_bytes;
-        const BoxLoad pixels{job.x, stage, barrier};
-        job.axes == 0 ? pixels.tile(channel, origin.x)
-                      : pixels.im2col(job.axes, channel, corner, image, offset);
+        job.windows.load({job.x, stage, barrier}, channel, corner, image, tap);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           BoxLoad{job.w, stage + job.x_bytes + half * half_bytes, barrier}.tile(
@@ -64,8 +41,6 @@ __device__ void produce_tiles(const WgmmaConvJob& job, unsigned stages, Ring rin
         }
         ring.advance();
       }
-      if (++tap.x < job.size.x) continue;
-      tap = tap.y + 1 < job.size.y ? int3{0, tap.y + 1, tap.z} : int3{0, 0, tap.z + 1};
     }
   }
 }
@@ -109,12 +84,12 @@ class Consumer {
       : job_(job), stages_(stages), ring_(ring), index_(index) {}
 
   __device__ void run(float* staging) {
-    const int own_row = job_.ping_pong ? 0 : index_ * rows;
-    const int turns = job_.ping_pong ? 2 : 1;
-    if (job_.ping_pong && index_ == 1) ring_.skip(job_.steps);
-    for (int tile = blockIdx.x + (job_.ping_pong ? index_ * gridDim.x : 0); tile < job_.tiles;
-         tile += turns * gridDim.x) {
-      int2 origin = tile_origin(job_, tile);
+    const int own_row = job_.tiles.ping_pong ? 0 : index_ * rows;
+    const int turns = job_.tiles.ping_pong ? 2 : 1;
+    if (job_.tiles.ping_pong && index_ == 1) ring_.skip(job_.steps);
+    for (int tile = blockIdx.x + (job_.tiles.ping_pong ? index_ * gridDim.x : 0);
+         tile < job_.tiles.count; tile += turns * gridDim.x) {
+      int2 origin = job_.tiles.origin(tile);
       origin.x += own_row;
       if (thread_ < rows) job_.output.prefetch(origin.x + thread_, origin.y, Columns);
       WarpgroupTile<Bands, Columns> own(job_, origin, thread_);
@@ -123,8 +98,8 @@ class Consumer {
 #pragma unroll
       for (auto& band : sums) pin(band);
       // A barrier's parity tells only this lap from the last, so nobody may wait further ahead.
-      if (job_.ping_pong && tile >= gridDim.x) await_turn(index_);
-      const bool hands_over = job_.ping_pong && tile + gridDim.x < job_.tiles;
+      if (job_.tiles.ping_pong && tile >= gridDim.x) await_turn(index_);
+      const bool hands_over = job_.tiles.ping_pong && tile + gridDim.x < job_.tiles.count;
       if (job_.element == BP_F16) {
         multiply<__half>(sums, origin.x, own_row * line_bytes, hands_over);
       } else if (job_.element == BP_BF16) {
@@ -132,7 +107,7 @@ class Consumer {
       } else {
         multiply<float>(sums, origin.x, own_row * line_bytes, hands_over);
       }
-      if (job_.ping_pong) ring_.skip(job_.steps);
+      if (job_.tiles.ping_pong) ring_.skip(job_.steps);
       job_.output.finish(own, staging);
     }
   }
@@ -143,6 +118,8 @@ class Consumer {
 
   template <class Element>
   __device__ void multiply(Tile& sums, int first_row, int own_bytes, bool hands_over) {
+    // With a path around the loop, the assembler makes each wgmma wait for the one before it.
+    __builtin_assume(job_.steps > 0);
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < job_.steps; ++step) {
@@ -229,7 +206,7 @@ __global__ void __launch_bounds__(wgmma_block_threads, 1)
   if (threadIdx.x == 0) {
     prefetch_map(job.x);
     prefetch_map(job.w);
-    ring.initialize(job.ping_pong ? 4 : 8);
+    ring.initialize(job.tiles.ping_pong ? 4 : 8);
   }
   __syncthreads();
   grid_dependency_sync();
@@ -263,70 +240,43 @@ CUtensorMap filter_map(const Tensor& w, std::int64_t count) {
                    {line_bytes / w.element_size(), 2, count / pack_channels, 4, 1});
 }
 
-int3 from_last(Ints values, int otherwise) {
-  const auto at = [&](std::size_t i) {
-    return i < values.size() ? static_cast<int>(values[values.size() - 1 - i]) : otherwise;
-  };
-  return {at(0), at(1), at(2)};
-}
-
 }  // namespace
 
 void wgmma_conv(const Stream& stream, const WarpgroupTiling& tiling, const Convolution& conv) {
   const auto [x, window] = in_fewest_axes(conv.x, conv.window);
   const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
   const bool is_gated = conv.epilogue.is_gated();
-  const std::int64_t rows = conv.y.count() / conv.y.shape[1], filters = conv.w.shape[0];
-  const int tile_rows = tiling.rows * (tiling.ping_pong ? 1 : 2);
-  const int tile_channels = tiling.columns / (is_gated ? 2 : 1);
-  const std::int64_t row_tiles = divide_up(rows, tile_rows),
-                     column_tiles = divide_up(conv.y.shape[1], tile_channels);
-  const std::int64_t tiles = row_tiles * column_tiles;
-  const std::int64_t blocks = std::min<std::int64_t>(tiles, stream.gpu.multiprocessors);
-  const std::int64_t line_channels = line_bytes / x.element_size();
-  const std::int64_t steps = product(window.size) * divide_up(x.shape[1], line_channels);
+  const std::int64_t filters = conv.w.shape[0], line_channels = line_bytes / x.element_size();
+  const int steps = narrow(product(window.size) * divide_up(x.shape[1], line_channels));
+  const PersistentTiles tiles(stream.gpu, tiling, conv.y, tiling.columns / (is_gated ? 2 : 1));
 
   const GemmOutput output(conv);
   const int other_bytes =
       ring_overhead_bytes + (output.is_packed() ? 0 : 8 * GemmOutput::staging_floats * 4);
-  const int stage_bytes = (tile_rows + tiling.columns) * line_bytes;
-  const int stages =
-      std::clamp(narrow(std::min<std::int64_t>(steps * divide_up(tiles, blocks), max_stages)), 2,
-                 (stream.gpu.shared_bytes - other_bytes) / stage_bytes);
-  const int axes = narrow(static_cast<std::int64_t>(window.size.size()));
-  const int3 extents = from_last(Ints(conv.y.shape).subspan(conv.y.rank() - axes), 1);
+  const int stage_bytes = (tiles.rows + tiling.columns) * line_bytes;
+  const int stages = tiles.stages(steps, (stream.gpu.shared_bytes - other_bytes) / stage_bytes);
   const int half = is_gated ? narrow(filters / 2) : tiling.columns / 2;
-  const WgmmaConvJob job{
-      axes == 0 ? tiled_map(x, {line_channels, tile_rows}) : im2col_map(x, window, tile_rows),
-      filter_map(conv.w, tiling.columns / 2),
-      output,
-      conv.prologue,
-      x.element,
-      tiling.ping_pong,
-      stages,
-      tile_rows * line_bytes,
-      stage_bytes,
-      narrow(tiles),
-      tile_rows,
-      tile_channels,
-      std::min(row_tiles, column_tiles),
-      row_tiles < column_tiles,
-      narrow(filters),
-      {conv.epilogue.merge == Epilogue::second_half_gates ? half : 0,
-       conv.epilogue.merge == Epilogue::second_half_gates ? 0 : half},
-      axes,
-      narrow(x.shape[1]),
-      narrow(line_channels),
-      narrow(steps),
-      {extents.x, extents.y, extents.z},
-      rows / conv.x.shape[0],
-      from_last(window.size, 1),
-      from_last(window.strides, 1),
-      from_last(window.pads_before, 0),
-      from_last(window.dilations, 1),
-      narrow(conv.x.shape[0] - 1)};
+  const WgmmaConvJob job{window.size.empty() ? tiled_map(x, {line_channels, tiles.rows})
+                                             : im2col_map(x, window, tiles.rows),
+                         filter_map(conv.w, tiling.columns / 2),
+                         output,
+                         conv.prologue,
+                         x.element,
+                         tiles,
+                         {window, conv.y},
+                         stages,
+                         tiles.rows * line_bytes,
+                         stage_bytes,
+                         narrow(filters),
+                         {conv.epilogue.merge == Epilogue::second_half_gates ? half : 0,
+                          conv.epilogue.merge == Epilogue::second_half_gates ? 0 : half},
+                         narrow(x.shape[1]),
+                         narrow(line_channels),
+                         steps,
+                         conv.y.count() / conv.y.shape[1] / conv.x.shape[0],
+                         narrow(conv.x.shape[0] - 1)};
   launch(stream,
-         {dim3(blocks), dim3(wgmma_block_threads),
+         {dim3(tiles.blocks), dim3(wgmma_block_threads),
           static_cast<unsigned>(stages * stage_bytes + other_bytes)},
          kernel_for(tiling), job);
 }

@@ -43,6 +43,7 @@ struct Taps {
   }
 
   __device__ int count() const { return size[0] * size[1] * size[2]; }
+  __device__ int number(int3 tap) const { return (tap.x * size[1] + tap.y) * size[2] + tap.z; }
   __device__ int input(int axis, int output, int tap) const {
     return output * strides[axis].value - pads[axis] + tap * dilations[axis];
   }
@@ -138,13 +139,14 @@ struct Maxima {
   Pack<int, N> positions;
 };
 
-template <class T, int N>
-__device__ Maxima<T, N> maxima(const Pooling& job, const Point& point, int3 output) {
+/// `name` gives the position from the tap and its place.
+template <class T, int N, class Name>
+__device__ Maxima<T, N> maxima(const Pooling& job, const Point& point, int3 output, Name name) {
   Maxima<T, N> best{Pack<T, N>::filled(lowest_value<T>(job.x.elements.element)),
                     Pack<int, N>::filled(-1)};
-  job.taps.each_input(output, job.x, [&](int3, int3 place) {
+  job.taps.each_input(output, job.x, [&](int3 tap, int3 place) {
     const auto values = job.x.elements.load_pack<T, N>(job.x.at(point.image, point.channel, place));
-    const int position = job.x.position(place);
+    const int position = name(tap, place);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const T old = best.values[i];
@@ -157,7 +159,13 @@ __device__ Maxima<T, N> maxima(const Pooling& job, const Point& point, int3 outp
   return best;
 }
 
+template <class T, int N>
+__device__ Maxima<T, N> maxima(const Pooling& job, const Point& point, int3 output) {
+  return maxima<T, N>(job, point, output, [&](int3, int3 place) { return job.x.position(place); });
+}
+
 constexpr int pooled_together = 8;
+using WinningTaps = Pack<std::uint8_t, pooled_together>;
 
 template <class T, int N>
 __global__ void __launch_bounds__(block_threads) pool_kernel(const __grid_constant__ Pooling job) {
@@ -234,6 +242,38 @@ __global__ void __launch_bounds__(block_threads)
     for (int i = 0; i < together; ++i) dx[i] = winners[i] == job.x.position(place) ? dy[i] : 0;
     job.dx.elements.store_pack(job.dx.at(point.image, point.channel, place), dx);
   });
+}
+
+/// Where windows overlap, this one notes which of its taps wins each, and the next collects dy.
+__global__ void __launch_bounds__(block_threads)
+    winning_taps_kernel(const __grid_constant__ Pooling job, WinningTaps* winners) {
+  grid_dependency_sync();
+  if (thread_index() >= job.threads.count) return;
+  const Point point = job.threads(thread_index());
+  const auto number = [&](int3 tap, int3) { return job.taps.number(tap); };
+  write_whole(winners + thread_index(),
+              convert<std::uint8_t>(
+                  maxima<float, pooled_together>(job, point, point.place, number).positions));
+}
+
+__global__ void __launch_bounds__(block_threads)
+    collect_winners_kernel(const __grid_constant__ Pooling job, const WinningTaps* winners) {
+  grid_dependency_sync();
+  if (thread_index() >= job.threads.count) return;
+  const Point point = job.threads(thread_index());
+  const int pixels = job.y.shape[2] * job.y.shape[3] * job.y.shape[4];
+  Pack<float, pooled_together> sums{};
+  job.taps.each_output(point.place, job.y, [&](int3 tap, int3 output) {
+    const int pixel = point.image * pixels + job.y.position(output);
+    const auto taps = read_whole<WinningTaps>(winners + (pixel * job.y.shape[1] + point.channel) /
+                                                            pooled_together);
+    const auto dy = job.y.elements.load_pack<float, pooled_together>(
+        job.y.at(point.image, point.channel, output));
+#pragma unroll
+    for (int i = 0; i < pooled_together; ++i)
+      sums[i] += taps[i] == job.taps.number(tap) ? dy[i] : 0;
+  });
+  job.dx.elements.store_pack(job.dx.at(point.image, point.channel, point.place), sums);
 }
 
 bool tiles_exactly(const Window& window, const Shape& x, const Shape& y) {
@@ -346,12 +386,19 @@ void pool(const Stream& stream, bp_op op, const Window& window, bool count_pads,
 }
 
 void pool_gradient(const Stream& stream, const Window& window, bool count_pads, const Tensor& x,
-                   const Tensor& dy, const Tensor& dx) {
+                   const Tensor& dy, const Tensor& dx, void* workspace) {
   const bool packs = packs_channels({x, dy, dx});
   const bool by_window = packs && x && tiles_exactly(window, dx.shape, dy.shape);
   const Numbering threads(by_window ? dy : dx, packs ? pooled_together : 1);
   const Pooling job{window, x, dy, dx, threads, 0, count_pads};
   if (by_window) return launch(stream, thread_each(threads.count), tiled_max_gradient_kernel, job);
+  if (packs && x && product(window.size) <= UINT8_MAX) {
+    auto* const winners = static_cast<WinningTaps*>(workspace);
+    Pooling windows = job;
+    windows.threads = Numbering(dy, pooled_together);
+    launch(stream, thread_each(windows.threads.count), winning_taps_kernel, windows, winners);
+    return launch(stream, thread_each(threads.count), collect_winners_kernel, job, winners);
+  }
   with_float_type(dy.element, [&](auto zero) {
     launch(stream, thread_each(threads.count),
            packs ? pool_gradient_kernel<float, pooled_together>

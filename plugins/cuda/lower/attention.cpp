@@ -27,18 +27,18 @@ kernels::Softmax softmax_of(NodeView node) {
   return {.zeros = zeros, .causal = node.flag(BP_ATTR_CAUSAL), .scale = node.real(BP_ATTR_SCALE)};
 }
 
-View in_aligned_rows(Lowering& lowering, const View& view, bp_element element) {
-  const bool suits = view.element == element && is_aligned(view) && has_aligned_rows(view);
-  return suits ? view : lowering.arranged(view, element);
-}
-
 /// The heads of a token lie together, which is how the next layer reads them.
 View allocate_by_token(Lowering& lowering, bp_element element, const Shape& shape) {
   return lowering.allocate(element, shape, {0, 2, 1, 3});
 }
 
-View fused_attention(Lowering& lowering, const kernels::Softmax& options,
-                     const AttentionOperands& x, bp_element element) {
+View fused_attention(Lowering& lowering, const kernels::Softmax& options, AttentionOperands x,
+                     bp_element element) {
+  // Multi-query attention broadcasts one head, which the kernels take as a group.
+  if (!x.k.varies_along(1) && !x.v.varies_along(1)) {
+    x.k = x.k.narrowed(1, 0, 1);
+    x.v = x.v.narrowed(1, 0, 1);
+  }
   const std::int64_t size = x.q.shape[3], padded = round_up(size, 8);
   const auto allocate = [&](Shape shape) {
     shape[3] = padded;
@@ -117,6 +117,11 @@ View chunked_attention(Lowering& lowering, kernels::Softmax options, const Atten
 }
 
 }  // namespace
+
+View in_aligned_rows(Lowering& lowering, const View& view, bp_element element) {
+  const bool suits = view.element == element && is_aligned(view) && has_aligned_rows(view);
+  return suits ? view : lowering.arranged(view, element);
+}
 
 std::string why_not_cached_attention(NodeView node) {
   const std::int64_t size = node.input_type(0).shape[3];

@@ -44,6 +44,10 @@ class Builder : public kit::Planner {
   bool is_weight(const View& view) const;
   /// A bound on the absolute values of a float32 view of one of the graph's constants.
   std::optional<float> magnitude(const View& view) const;
+  /// Whether it is of one of the graph's constants, in which no bit is set.
+  bool is_zero(const View& view) const {
+    return source_of(view) != nullptr && source_of(view)->is_zero();
+  }
 
   Program finish() { return {Planner::finish(results()), std::move(launches_)}; }
 

@@ -48,6 +48,12 @@ Rule rule_for(bp_op op) {
     case BP_OP_QUANTIZED_MATMUL: return lower_quantized_matmul;
     case BP_OP_QUANTIZED_CONV: return lower_quantized_conv;
     case BP_OP_BLOCK_MATMUL: return lower_block_matmul;
+    case BP_OP_BATCH_NORM:
+    case BP_OP_BATCH_NORM_GRAD:
+    case BP_OP_LAYER_NORM_GRAD:
+    case BP_OP_RMS_NORM_GRAD:
+    case BP_OP_GELU_GRAD:
+    case BP_OP_ATTENTION_GRAD: return lower_training;
     default: return nullptr;
   }
 }
@@ -64,7 +70,8 @@ std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView n
   }
   const bp_op_class kind = bp_op_class_of(op);
   const bool lacks_float64 = kind == BP_CLASS_QUANTIZATION || kind == BP_CLASS_RECURRENT ||
-                             kind == BP_CLASS_POSITIONAL || op == BP_OP_CACHED_ATTENTION;
+                             kind == BP_CLASS_POSITIONAL || kind == BP_CLASS_TRAINING ||
+                             op == BP_OP_CACHED_ATTENTION;
   for (const TensorIds tensors : {node.inputs(), node.outputs()}) {
     for (const std::uint32_t tensor : tensors) {
       if (lacks_float64 && graph.type(tensor).element == BP_F64) {
@@ -91,6 +98,7 @@ std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView n
     return concat("the CUDA plugin sorts at most ", longest_sorted, " elements");
   }
   if (op == BP_OP_CACHED_ATTENTION) return why_not_cached_attention(node);
+  if (kind == BP_CLASS_TRAINING) return why_not_training(gpu, graph, node);
   if (op == BP_OP_RECURRENT) return why_not_recurrent(gpu, node);
   const bool is_8_bit = op == BP_OP_QUANTIZED_MATMUL || op == BP_OP_QUANTIZED_CONV;
   return is_8_bit ? why_not_quantized_gemm(gpu, node) : "";

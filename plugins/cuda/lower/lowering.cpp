@@ -6,11 +6,6 @@ namespace {
 constexpr float max_float16 = 65504;
 constexpr float max_narrowed_constant = 256;
 
-bp_element narrow_element(bp_precision precision, const Capabilities& gpu) {
-  if (precision == BP_PRECISION_F16) return BP_F16;
-  return precision == BP_PRECISION_BF16 && gpu.has_bf16() ? BP_BF16 : BP_F32;
-}
-
 /// Whether a product's sums are long enough for 16-bit operands to be any faster. Short ones, such
 /// as the outer product behind rotary embeddings, tend to be those that need their digits.
 bool gains_by_narrowing(NodeView node) {
@@ -22,6 +17,7 @@ bool gains_by_narrowing(NodeView node) {
 /// How many of its first inputs go to a GEMM as they are.
 std::size_t factor_count(bp_op op) {
   if (bp_op_class_of(op) == BP_CLASS_ATTENTION) return 3;
+  if (op == BP_OP_ATTENTION_GRAD) return 5;
   if (op == BP_OP_BLOCK_MATMUL) return 1;
   return op == BP_OP_MATMUL || convolves(op) ? 2 : 0;
 }
@@ -32,6 +28,7 @@ bool keeps_channels(NodeView node, std::size_t input) {
     return node.input_type(input).shape == node.output_type().shape;
   const bool resamples = node.op() == BP_OP_GATHER && node.input_type(1).rank() == 1 &&
                          node.integer(BP_ATTR_AXIS) >= 2;
+  if (node.op() == BP_OP_BATCH_NORM_GRAD) return input < 2;
   return input == 0 && (resamples || node.op() == BP_OP_AVG_POOL);
 }
 
@@ -56,6 +53,11 @@ void spread_reach(NodeView node, std::vector<Lowering::Reach>& reaches) {
 }
 
 }  // namespace
+
+bp_element narrow_element(bp_precision precision, const Capabilities& gpu) {
+  if (precision == BP_PRECISION_F16) return BP_F16;
+  return precision == BP_PRECISION_BF16 && gpu.has_bf16() ? BP_BF16 : BP_F32;
+}
 
 Lowering::Lowering(GraphView source, Span<kit::Constant* const> constants, const Target& device)
     : Builder(source, constants, device),

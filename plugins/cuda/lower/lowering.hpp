@@ -55,6 +55,9 @@ class Lowering final : public Builder {
   std::vector<Reach> reaches_;
 };
 
+/// What a precision lets float32 be narrowed to; float32 if it does not.
+bp_element narrow_element(bp_precision precision, const Capabilities& gpu);
+
 /// Whether sums and products with the number are likely to stay within the range of float16.
 inline bool fits_f16(Number number) {
   const double size = std::abs(number.real);
@@ -84,6 +87,8 @@ bool lower_group_norm(Lowering& lowering, NodeView node);
 bool feeds_group_norm(const Lowering& lowering, NodeView reshape);
 /// Whether this GATHER or PAD, with any later ones, could be lowered as one resampling of images.
 bool lower_resampling(Lowering& lowering, NodeView node);
+/// With a copy only if need be.
+View in_aligned_rows(Lowering& lowering, const View& view, bp_element element);
 /// Reduces the axes on which y has extent 1.
 void emit_reduction(Lowering& lowering, bp_op op, const View& x, const View& y,
                     bool of_squares = false);
@@ -117,6 +122,7 @@ void lower_conv_input_gradient(Lowering& lowering, NodeView node);
 void lower_conv_weight_gradient(Lowering& lowering, NodeView node);
 void lower_pool(Lowering& lowering, NodeView node);
 void lower_pool_gradient(Lowering& lowering, NodeView node);
+void lower_training(Lowering& lowering, NodeView node);  ///< All of BP_CLASS_TRAINING.
 
 void lower_conversion(Lowering& lowering, NodeView node);  ///< QUANTIZE and DEQUANTIZE.
 void lower_quantized_matmul(Lowering& lowering, NodeView node);
@@ -127,6 +133,7 @@ void lower_block_matmul(Lowering& lowering, NodeView node);
 
 std::string why_not_cached_attention(NodeView node);
 std::string why_not_recurrent(const Capabilities& gpu, NodeView node);
+std::string why_not_training(const Capabilities& gpu, GraphView graph, NodeView node);
 std::string why_not_quantized_gemm(const Capabilities& gpu, NodeView node);
 
 /// Whether the node is a DEQUANTIZE that only an ADD reads. It waits for that node's turn, since a

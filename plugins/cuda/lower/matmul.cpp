@@ -34,6 +34,11 @@ View as_matrices(Lowering& lowering, const View& view, const Shape& shape, bp_el
     if (View rows = *same; is_readable(rows)) return rows;
     if (View columns = same->swapped(1, 2); is_readable(columns)) return columns.swapped(1, 2);
   }
+  // A training step reads each weight both ways, and narrows it once.
+  if (view.rank() == 2 && view.element != element && has_adjacent_rows(view)) {
+    const View columns = lowering.arranged(view.swapped(0, 1), element).swapped(0, 1);
+    return as_matrices(lowering, columns, shape, element);
+  }
   View copy = lowering.reshaped(lowering.arranged(view, element), shape);
   has_contiguous_rows(copy);
   return copy;

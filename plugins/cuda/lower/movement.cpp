@@ -13,6 +13,35 @@ void gather(Lowering& lowering, const View& x, const View& indices, std::size_t 
   });
 }
 
+/// Whether the transposes and reshapes that follow the tensor need no copy, if it lies like that.
+bool leads_to_views(const Lowering& lowering, std::uint32_t tensor, const Order& order) {
+  std::optional<View> view =
+      View{Layout::dense(BP_F32, lowering.graph().type(tensor).shape, order)};
+  for (auto next = lowering.sole_reader(tensor); next && view;
+       next = lowering.sole_reader(next->outputs()[0])) {
+    if (next->op() != BP_OP_RESHAPE && next->op() != BP_OP_TRANSPOSE) break;
+    view = next->op() == BP_OP_RESHAPE ? view->reshaped(next->output_type().shape)
+                                       : view->transposed(next->ints(BP_ATTR_AXES));
+  }
+  return view.has_value();
+}
+
+/// Its parts are copied anyway, so a concatenation may move its axis inwards to save a later copy,
+/// as when the gradients of queries, keys and values are joined.
+Order order_of_concat(const Lowering& lowering, NodeView node, const View& largest) {
+  const std::uint32_t tensor = node.outputs()[0];
+  const Order natural = lowering.order_for(tensor, largest);
+  if (lowering.is_output(tensor) || lowering.reaches(tensor).convolution) return natural;
+  Order order = natural;
+  auto place = static_cast<std::size_t>(std::ranges::find(order, node.integer(BP_ATTR_AXIS)) -
+                                        order.begin());
+  for (; !leads_to_views(lowering, tensor, order); ++place) {
+    if (place + 2 >= order.size()) return natural;
+    std::swap(order[place], order[place + 1]);
+  }
+  return order;
+}
+
 }  // namespace
 
 void lower_iota(Lowering& lowering, NodeView node) {
@@ -66,7 +95,8 @@ void lower_concat(Lowering& lowering, NodeView node) {
   const View largest = lowering.largest_operand(node);
   const auto fits = [&](std::uint32_t part) { return lowering.fits_f16(lowering.view(part)); };
   const bool all_fit = lowering.is_narrowed(largest) && std::ranges::all_of(node.inputs(), fits);
-  lowering.concatenate(node, lowering.stored(tensor, all_fit), lowering.order_for(tensor, largest));
+  lowering.concatenate(node, lowering.stored(tensor, all_fit),
+                       order_of_concat(lowering, node, largest));
 }
 
 void lower_pad(Lowering& lowering, NodeView node) {

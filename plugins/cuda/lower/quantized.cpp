@@ -1,6 +1,8 @@
 // Conversions to and from quantized tensors, and products of 8-bit ones.
 #include "kernels/quantized.hpp"
 
+#include "kernels/tensor_map.hpp"
+#include "kernels/wgmma_int8.hpp"
 #include "lower/gemm.hpp"
 
 namespace backplane::cuda {
@@ -49,6 +51,22 @@ class FusedEpilogue {
   const View& a_zero() const { return reads_[QuantizedEpilogue::a_zero]; }
   Number a_zero_number() const { return code_.operands[QuantizedEpilogue::a_zero].number; }
 
+  /// Whether Hopper's kernel takes it, with those weights.
+  bool suits_wgmma(const View& w) const {
+    const auto number = [&](std::size_t role) {
+      return reads_[role] ? NAN : code_.operands[role].number.real;
+    };
+    const double y_scale = y.element_size() == 1 ? number(QuantizedEpilogue::y_scale) : 1;
+    const View& residual = reads_[QuantizedEpilogue::residual];
+    const View& zeros = reads_[QuantizedEpilogue::b_zero];
+    const bool is_symmetric = zeros ? lowering_.is_zero(zeros)
+                                    : code_.operands[QuantizedEpilogue::b_zero].number.integer == 0;
+    return lowering_.target.gpu.has_wgmma && w.element == BP_I8 && lowering_.is_weight(w) &&
+           is_symmetric && y_scale >= 1e-18 && y_scale <= 1e18 && w.shape[0] % vector_bytes == 0 &&
+           (!residual || is_aligned(residual)) &&
+           kernels::PackedFilters(w.shape, y.element).bytes() <= max_elements;
+  }
+
   /// `kernel` gets the stream, the epilogue, a, b and y, of which `written` is a view.
   template <class Launcher>
   void emit(const char* label, const View& a, const View& b, const View& written, Launcher kernel) {
@@ -69,9 +87,14 @@ class FusedEpilogue {
 
   /// Gives the element type of their result.
   bp_element take_float_nodes(bp_op op) {
-    epilogue_ = kit::with_addends(
-        lowering_, epilogue_, sums_, op == BP_OP_QUANTIZED_CONV ? 1 : sums_.rank() - 1,
-        [op](const View&) { return op != BP_OP_DEQUANTIZE; }, [](const View&) { return true; });
+    // A residual may have been stored in 16 bits.
+    Layout addend = sums_;
+    for (const bp_element element : {sums_.element, lowering_.narrow()}) {
+      addend.element = element;
+      epilogue_ = kit::with_addends(
+          lowering_, epilogue_, addend, op == BP_OP_QUANTIZED_CONV ? 1 : sums_.rank() - 1,
+          [op](const View&) { return op != BP_OP_DEQUANTIZE; }, [](const View&) { return true; });
+    }
     reads_[QuantizedEpilogue::bias] = epilogue_.bias;
     reads_[QuantizedEpilogue::residual] = epilogue_.residual;
     if (!epilogue_.residual) take_quantized_residual();
@@ -82,7 +105,7 @@ class FusedEpilogue {
 
     const std::optional<NodeView> next = lowering_.sole_reader(epilogue_.result);
     if (!next || !is_per_tensor(lowering_, *next, BP_OP_QUANTIZE)) {
-      return lowering_.stored(epilogue_.result, false);
+      return lowering_.stored(epilogue_.result, op != BP_OP_DEQUANTIZE);
     }
     take(QuantizedEpilogue::y_scale, next->inputs()[1]);
     take(QuantizedEpilogue::y_zero, next->inputs()[2]);
@@ -126,8 +149,9 @@ View packed_rows(Lowering& lowering, const View& b, std::size_t row_axes) {
 }
 
 /// See kernels::im2col.
-View windows_as_rows(Lowering& lowering, const FusedEpilogue& fused, const View& x,
-                     const Window& window, const Shape& output, std::int64_t groups) {
+View windows_as_rows(Lowering& lowering, const FusedEpilogue& fused, View x, const Window& window,
+                     const Shape& output, std::int64_t groups) {
+  if (std::ranges::min(x.strides) < 0) x = lowering.arranged(x, x.element);
   const std::int64_t k = x.shape[1] / groups * product(window.size);
   const View rows =
       lowering.allocate(x.element, {groups, x.shape[0] * product(output), kernels::padded_k(k)});
@@ -167,6 +191,43 @@ void emit_int8_gemm(FusedEpilogue& fused, const kernels::QuantizedGemm& gemm, co
              });
 }
 
+/// w is [filters, height, width, channels...], and the rest are as kernels::wgmma_int8 wants them.
+void emit_wgmma(Lowering& lowering, FusedEpilogue& fused, const Window& window, const View& x,
+                const View& w, const View& y) {
+  const kernels::PackedFilters form(w.shape, y.element);
+  const View packed = lowering.derive(
+      concat("pack_filters ", form.run), {w}, Layout::dense(BP_U8, {form.bytes()}),
+      [form](const Stream& stream, Tensors t) { kernels::pack_filters(stream, form, t[0], t[1]); });
+  const kernels::WarpgroupTiling tiling = kernels::int8_tilings(lowering.target.gpu, form, y)[0];
+  fused.emit("quantized_gemm", x, packed, y,
+             [=, is_rough = lowering.narrow() != BP_F32](
+                 const Stream& stream, const QuantizedEpilogue& epilogue, const Tensor& a,
+                 const Tensor& b, const Tensor& result) {
+               kernels::wgmma_int8(stream, tiling, window, form, epilogue, is_rough, a, b, result);
+             });
+}
+
+/// Pixels that are not whole vectors are joined with their neighbours in a row of the window, which
+/// leaves a window of one column.
+void emit_wgmma_on_rows(Lowering& lowering, FusedEpilogue& fused, Window window, const View& x,
+                        const View& w, const View& y) {
+  Window row = Window::tiling();
+  for (const auto part : {&Window::size, &Window::strides, &Window::pads_before,
+                          &Window::pads_after, &Window::dilations}) {
+    std::swap((row.*part)[1], (window.*part)[1]);
+  }
+  const View rows = windows_as_rows(lowering, fused, x, row, {x.shape[2], y.shape[3]}, 1);
+  const View images{Layout::dense(x.element, {x.shape[0], rows.shape[2], x.shape[2], y.shape[3]},
+                                  channels_last(4)),
+                    rows.storage};
+  const View taps{{w.element,
+                   {w.shape[0], w.shape[1], 1, w.shape[2], w.shape[3]},
+                   {w.strides[0], w.strides[1], 0, w.strides[2], w.strides[3]}},
+                  w.storage,
+                  w.offset};
+  emit_wgmma(lowering, fused, window, images, taps, y);
+}
+
 enum class ConvMethod { depthwise, implicit_gemm, im2col };
 
 ConvMethod conv_method(NodeView node) {
@@ -204,7 +265,9 @@ std::string why_not_quantized_gemm(const Capabilities& gpu, NodeView node) {
 void lower_conversion(Lowering& lowering, NodeView node) {
   const Shape shape = node.output_type().shape;
   const View x = lowering.operand(node, 0).broadcast(shape);
-  const bool convolved = lowering.reaches(node.outputs()[0]).convolution;
+  // A few channels are gathered from any layout.
+  const bool convolved = lowering.reaches(node.outputs()[0]).convolution &&
+                         (node.op() == BP_OP_DEQUANTIZE || shape[1] % kernels::quantized_pack == 0);
   const Order order = convolved ? channels_last(shape.size()) : x.order();
   if (is_per_tensor(lowering, node, BP_OP_DEQUANTIZE) && !shape.empty() && x.is_dense(order) &&
       is_aligned(x)) {
@@ -247,6 +310,18 @@ void lower_quantized_matmul(Lowering& lowering, NodeView node) {
   const Shape matrices{batch, rows / batch, kernels::padded_k(k)};
   a = lowering.reshaped(a, matrices);
   if (!is_aligned(a) || !has_aligned_rows(a)) a = lowering.arranged(a, a.element);
+  const View filters{{b.element, {n, 1, 1, k}, {b.strides[b.rank() - 2], 0, 0, b.strides.back()}},
+                     b.storage,
+                     b.offset};
+  if (batch == 1 && fused.suits_wgmma(filters)) {
+    const auto pixels = [&](const View& dense, std::int64_t width) {
+      return View{Layout::dense(dense.element, {rows, width, 1, 1}, channels_last(4)),
+                  dense.storage, dense.offset};
+    };
+    return emit_wgmma(lowering, fused, Window::tiling(),
+                      pixels(lowering.arranged(a, a.element), matrices[2]), filters,
+                      pixels(fused.y, n));
+  }
   const View y{Layout::dense(fused.y.element, {batch, rows / batch, n}), fused.y.storage};
   emit_int8_gemm(fused, {}, as_pixel_images(a), packed_rows(lowering, b, b.rank() - 1),
                  as_pixel_images(y));
@@ -268,6 +343,14 @@ void lower_quantized_conv(Lowering& lowering, NodeView node) {
                                const Tensor& a, const Tensor& b, const Tensor& result) {
           kernels::quantized_depthwise(stream, window, epilogue, a, b, result);
         });
+  }
+  if (kind.groups == 1 && x.rank() == 4 && kernels::has_im2col_map(kind.window) &&
+      fused.suits_wgmma(w.transposed(order))) {
+    if (method == ConvMethod::implicit_gemm)
+      return emit_wgmma(lowering, fused, kind.window, x, w.transposed(order), y);
+    const std::int64_t rows = x.shape[0] * x.shape[2] * y.shape[3];
+    if (rows * kernels::padded_k(w.shape[1] * w.shape[3]) <= max_elements)
+      return emit_wgmma_on_rows(lowering, fused, kind.window, x, w.transposed(order), y);
   }
   const View packed = packed_rows(lowering, w.transposed(order), 1);
   if (method == ConvMethod::implicit_gemm) {

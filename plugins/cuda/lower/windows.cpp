@@ -299,9 +299,19 @@ void lower_conv_weight_gradient(Lowering& lowering, NodeView node) {
   Gemm kind = convolution(node, shape);
   dy = lowering.arranged(dy, element, order);
   View dw;
-  if (const auto im2col = find_im2col(lowering, kind, x, element, dy.shape);
-      im2col && is_tiny(kind.window, x.shape[1])) {
+  const auto im2col = find_im2col(lowering, kind, x, element, dy.shape);
+  if (im2col && is_tiny(kind.window, x.shape[1])) {
     dw = tiny_weight_gradient(lowering, *im2col, x, dy, as_image(shape));
+  } else if (im2col && im2col->block.size[0] == 1 && im2col->window.size[1] == 1) {
+    // The forward pass has folded each row of the window into the channels.
+    const Shape w = as_image(shape);
+    kind.window = im2col->window;
+    x = folded(lowering, x, im2col->block, element, im2col->shape);
+    x = Margin(kind.window, x.shape).around(lowering, x, element);
+    const View rows = lowering.allocate(element, {w[0], x.shape[1], w[2], 1}, order);
+    emit_gemm(lowering, kind, x, dy, {}, rows);
+    dw = lowering.reshaped(rows.narrowed(1, 0, w[3] * w[1]), {w[0], w[3], w[1], w[2]})
+             .transposed({0, 2, 3, 1});
   } else {
     x = Margin(kind.window, x.shape).around(lowering, x, element);
     dw = lowering.allocate(element, as_image(shape), order);
@@ -334,10 +344,10 @@ void lower_pool_gradient(Lowering& lowering, NodeView node) {
   if (order == channels_last(order.size())) dy = lowering.arranged(dy, dy.element, order);
   const View dx = lowering.result(node, order, lowering.is_narrowed(dy));
   const bool count_pads = !is_maximum && node.flag(BP_ATTR_COUNT_PADS);
-  lowering.emit("pool_gradient", {x, dy}, {dx},
+  lowering.emit("pool_gradient", {x, dy}, {dx, lowering.workspace(is_maximum ? dy.count() : 0)},
                 [window = window_of(node, node.ints(BP_ATTR_WINDOW)), count_pads](
                     const LaunchContext& context, Tensors t) {
-                  kernels::pool_gradient(context, window, count_pads, t[0], t[1], t[2]);
+                  kernels::pool_gradient(context, window, count_pads, t[0], t[1], t[2], t[3].data);
                 });
 }
 

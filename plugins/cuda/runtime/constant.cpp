@@ -27,6 +27,8 @@ float largest_magnitude(const std::byte* data, std::size_t count) {
 Constant::Constant(const TensorType& type, const void* data)
     : bytes_(type.bytes()), on_host_(std::make_unique_for_overwrite<std::byte[]>(bytes_)) {
   std::memcpy(on_host_.get(), data, bytes_);
+  is_zero_ = std::all_of(on_host_.get(), on_host_.get() + bytes_,
+                         [](std::byte bits) { return bits == std::byte{}; });
   if (type.element == BP_F32)
     magnitude_ = largest_magnitude(on_host_.get(), bytes_ / sizeof(float));
 }

@@ -19,12 +19,14 @@ class Constant final : public kit::Constant {
   std::size_t bytes() const { return bytes_; }
   /// The largest absolute value of a float32 constant. Infinity for a NaN or another type.
   float magnitude() const { return magnitude_; }
+  bool is_zero() const { return is_zero_; }
 
  private:
   friend class Packer;
 
   std::size_t bytes_;
   float magnitude_ = INFINITY;
+  bool is_zero_;
   // The rest is the packer's, under its lock.
   std::uint64_t serial_ = 0;
   std::unique_ptr<std::byte[]> on_host_;

@@ -77,6 +77,10 @@ GraphStorage graph_of(bp_op op) {
     types = {bytes, bytes, byte, byte};
   if (op == BP_OP_CACHED_ATTENTION || op == BP_OP_CACHE_UPDATE) types.back() = {BP_I64, {1}};
   if (op == BP_OP_ROTARY) types.assign(3, {BP_F16, {1, 2, 3, 4}});
+  if (op == BP_OP_BATCH_NORM || op == BP_OP_BATCH_NORM_GRAD)
+    std::fill(types.begin() + (op == BP_OP_BATCH_NORM ? 1 : 2), types.end(),
+              TensorType{BP_F16, {2}});
+  if (op == BP_OP_LAYER_NORM_GRAD || op == BP_OP_RMS_NORM_GRAD) types.back() = {BP_F16, {3}};
   if (op == BP_OP_UNPACK) {
     types = {bytes};
     attributes = {{BP_ATTR_BITS, {2}}};

@@ -19,7 +19,7 @@ set_target_properties(simulated_gpu PROPERTIES
 backplane_add_test(cuda_test
   SOURCES attention_test.cpp convolution_test.cpp decoder_test.cpp extremes_test.cpp fusion_test.cpp
           host_test.cpp mobile_test.cpp other_gpus_test.cpp quantized_test.cpp recurrent_test.cpp
-          rows_test.cpp
+          rows_test.cpp training_test.cpp
   LIBRARIES backplane CUDA::cudart_static
   NEEDS backplane_cuda simulated_gpu backplane_cpu_generic backplane_helper)
 

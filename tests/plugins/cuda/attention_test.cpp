@@ -34,7 +34,8 @@ TEST_F(CudaFusion, LongAttentionIsRightForAnyHeadSize) {
   for (const Case c : {Case{700, 700, 128, false, false}, Case{901, 901, 128, true, false},
                        Case{197, 197, 64, false, false}, Case{520, 1100, 40, false, true},
                        Case{600, 300, 64, true, true}, Case{333, 650, 256, false, false},
-                       Case{384, 384, 160, true, false}, Case{300, 600, 80, false, true}}) {
+                       Case{384, 384, 160, true, false}, Case{300, 600, 80, false, true},
+                       Case{1400, 1400, 128, true, false}}) {
     SCOPED_TRACE(concat(c.queries, " queries, ", c.keys, " keys, size ", c.size));
     const Steps steps = check([&](Net& net) {
       const auto heads = [&](std::int64_t tokens) {
@@ -46,6 +47,15 @@ TEST_F(CudaFusion, LongAttentionIsRightForAnyHeadSize) {
     });
     EXPECT_THAT(steps, Contains(has_async_mma() ? "attention" : "softmax"));
   }
+}
+
+TEST_F(CudaFusion, AllHeadsMayShareOneOfKeysAndValues) {
+  check([](Net& net) {
+    const Shape shape{2, 6, 600, 64};
+    const auto shared = [&] { return broadcast(net.data({2, 1, 600, 64}), shape); };
+    net.output(
+        node(BP_OP_ATTENTION, {net.data(shape), shared(), shared()}, {{BP_ATTR_CAUSAL, true}}));
+  });
 }
 
 TEST_F(CudaFusion, APromptSeesNothingOfItsCachePastItsLength) {
@@ -64,6 +74,23 @@ TEST_F(CudaFusion, APromptSeesNothingOfItsCachePastItsLength) {
                      cast(net.data({3}, lengths), BP_I64)},
                     {{BP_ATTR_CAUSAL, true}}));
   });
+}
+
+TEST_F(CudaFusion, APromptsHeadsAreTurnedAndCachedInPacks) {
+  const Steps steps = check([](Net& net) {
+    const auto heads = [&](std::int64_t count) {
+      return transpose(reshape(net.linear(net.data({2, 50, 16}), count * 48), {2, 50, count, 48}),
+                       {0, 2, 1, 3});
+    };
+    const Value q = heads(6), k = heads(2), cosines = net.data({2, 1, 50, 48}),
+                sines = net.data({1, 1, 50, 48});
+    const Value cache = net.data({2, 2, 64, 48}),
+                starts = cast(net.data({2}, Floats{-3, 20}), BP_I64);
+    net.output(node(BP_OP_ROTARY, {q, cosines, sines}));
+    net.output(node(BP_OP_CACHE_UPDATE, {cache, node(BP_OP_ROTARY, {k, cosines, sines}), starts}));
+    net.output(node(BP_OP_CACHE_UPDATE, {cache, k, starts}));
+  });
+  EXPECT_THAT(steps, Contains("move_heads"));
 }
 
 TEST_F(CudaFusion, AMaskThatIsFiniteInFloat32GivesNoNanInFloat16) {

@@ -145,5 +145,20 @@ TEST_F(CudaFusion, AFloat32ConvolutionThatCudnnSuggestsBadlyIsStillRight) {
   check([&](Net& net) { c.add_to(net); }, {}, {BP_PRECISION_F32});
 }
 
+TEST_F(CudaFusion, APixelShuffleBetweenConvolutionsTakesAnyFactor) {
+  for (const auto& [down, across] : {std::pair(1, 2), {2, 2}, {3, 3}, {4, 4}, {2, 3}}) {
+    check(
+        [&, rows = down, columns = across](Net& net) {
+          const Value wide =
+              net.convolve(net.data({2, 8, 29, 37}), std::int64_t{24} * rows * columns, 1);
+          const Value spread =
+              transpose(reshape(wide, {2, 24, rows, columns, 29, 37}), {0, 1, 4, 2, 5, 3});
+          net.output(net.convolve(
+              reshape(spread, {2, 24, std::int64_t{29} * rows, std::int64_t{37} * columns}), 8, 3));
+        },
+        {}, {BP_PRECISION_F16});
+  }
+}
+
 }  // namespace
 }  // namespace backplane::testing

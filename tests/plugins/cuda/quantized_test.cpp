@@ -82,6 +82,47 @@ TEST_F(CudaQuantized, ConvolutionsAreExactForAnyWindowAndGroups) {
   }
 }
 
+/// Hopper has a kernel of its own for these.
+TEST_F(CudaQuantized, SymmetricWeightsAreExactWithAnyPaddingAndRounding) {
+  struct Case {
+    Shape x, w;
+    std::int64_t stride, pad, dilation;
+  };
+  const Case cases[] = {
+      {{9, 64, 57, 55}, {64, 64, 3, 3}, 1, 1, 1},   {{30, 256, 14, 14}, {272, 256, 3, 3}, 2, 1, 1},
+      {{40, 64, 28, 28}, {256, 64, 1, 1}, 1, 0, 1}, {{3, 144, 15, 15}, {1040, 144, 1, 1}, 2, 0, 1},
+      {{2, 16, 5, 30}, {48, 16, 3, 2}, 2, 7, 3},    {{3, 48, 201}, {32, 48, 5}, 2, 2, 1},
+      {{5, 3, 99, 70}, {64, 3, 7, 7}, 2, 3, 1},     {{2, 24, 9, 9}, {16, 24, 3, 3}, 1, 2, 2}};
+  for (const Case& c : cases) {
+    SCOPED_TRACE(concat(c.x, " by ", c.w));
+    check_exactly([&](Net& net) {
+      for (const bp_element element : {BP_U8, BP_I8}) {
+        const Value x = net.byte_data(element, c.x), zero = net.byte_data(element, {});
+        const Value w = net.byte_weight(BP_I8, c.w);
+        const auto layer = [&](Values rest) {
+          std::vector<Value> inputs{x, w, zero, net.fill({BP_I8, {}}, 0)};
+          inputs.insert(inputs.end(), rest.begin(), rest.end());
+          return node(BP_OP_QUANTIZED_CONV, inputs,
+                      {{BP_ATTR_STRIDES, {c.stride}},
+                       {BP_ATTR_PADS, {c.pad}},
+                       {BP_ATTR_DILATIONS, {c.dilation}}});
+        };
+        const auto in_bytes = [&](Value y) {
+          return node(BP_OP_QUANTIZE,
+                      {y, net.fill({BP_F32, {}}, 0.75), net.fill({element, {}}, 3)});
+        };
+        net.output(cast(layer({}), BP_F32));
+        // Products with a power of two are exact on any device, and many of the quotients tie.
+        const Value scale = net.fill({BP_F32, {}}, 1.0 / 4096);
+        const Value first = in_bytes(layer({scale, cast(net.data({c.w[0]}, 1e4), BP_I32)}));
+        const Value skipped = node(
+            BP_OP_DEQUANTIZE, {first, net.fill({BP_F32, {}}, 0.5), net.fill({element, {}}, 5)});
+        net.output(cast(in_bytes(relu(layer({scale}) + skipped)), BP_F32));
+      }
+    });
+  }
+}
+
 TEST_F(CudaQuantized, ABlockWithResidualsRoundsAsTheCpuDoes) {
   check([](Net& net) { quantized_block(net, 3, 21); }, {}, {BP_PRECISION_F32});
 }

@@ -29,7 +29,8 @@ enum {
   BP_CLASS_RECURRENT = 17,
   BP_CLASS_QUANTIZATION = 18,
   BP_CLASS_OPTIMIZER = 19,
-  BP_CLASS_POSITIONAL = 20 /* Turns or places a token's heads by its position. */
+  BP_CLASS_POSITIONAL = 20, /* Turns or places a token's heads by its position. */
+  BP_CLASS_TRAINING = 21
 };
 
 /* Calls P for each primitive and C for each composite, in order of number, with
@@ -142,6 +143,12 @@ enum {
     (beta1, beta2, adamw_epsilon, weight_decay))                                                   \
   C(ADADELTA_STEP, adadelta_step, OPTIMIZER, 0, 5, 5, floats, step_with_two_states,                \
     (rho, adadelta_epsilon, weight_decay))                                                         \
+  C(BATCH_NORM, batch_norm, TRAINING, 1, 3, 3, floats, batch_norm, (norm_epsilon))                 \
+  C(BATCH_NORM_GRAD, batch_norm_grad, TRAINING, 1, 5, 5, floats, batch_norm_grad, (norm_epsilon))  \
+  C(LAYER_NORM_GRAD, layer_norm_grad, TRAINING, 1, 3, 3, floats, layer_norm_grad, (norm_epsilon))  \
+  C(RMS_NORM_GRAD, rms_norm_grad, TRAINING, 1, 3, 3, floats, rms_norm_grad, (norm_epsilon))        \
+  C(GELU_GRAD, gelu_grad, TRAINING, 1, 2, 2, floats, input_gradient, ())                           \
+  C(ATTENTION_GRAD, attention_grad, TRAINING, 1, 5, 6, floats, attention_grad, (scale, causal))    \
   C(QUANTIZE, quantize, QUANTIZATION, 1, 3, 3, floats, quantize, ())                               \
   C(DEQUANTIZE, dequantize, QUANTIZATION, 1, 3, 3, integers, dequantize, ())                       \
   C(UNPACK, unpack, QUANTIZATION, 1, 1, 1, bytes, unpack, (bits))                                  \

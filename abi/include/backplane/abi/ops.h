@@ -225,6 +225,26 @@ enum {
    *   u = RHO u + (1 - RHO) d^2;  p -= rate d */
   BP_OP_ADADELTA_STEP = 122,
 
+  /* Training: composites on floats, since ABI 1.1. The outputs of a gradient have the shapes of the
+   * inputs that they belong to.
+   *
+   * (x, scale, bias) {EPSILON=1e-5}: LAYER_NORM's formula over all axes of x [N, C, ...] but the
+   * second, with a scale and bias [C]. Three outputs: that, the mean [C] and the variance [C]. */
+  BP_OP_BATCH_NORM = 123,
+  /* (x, dy, scale, mean, variance) {EPSILON=1e-5}: BATCH_NORM's gradients for x, the scale and the
+   * bias. With r = 1 / sqrt(variance + EPSILON) and n = (x - mean) r, they are
+   * (dy - mean(dy) - n mean(dy n)) r scale, sum(dy n) and sum(dy). */
+  BP_OP_BATCH_NORM_GRAD = 124,
+  /* (x, dy, scale) {EPSILON=1e-5}: LAYER_NORM's gradients for x, the scale and the bias, and
+   * RMS_NORM's for x and the scale. */
+  BP_OP_LAYER_NORM_GRAD = 125,
+  BP_OP_RMS_NORM_GRAD = 126,
+  /* (x, dy), of one shape: dy times the slope of GELU at x. */
+  BP_OP_GELU_GRAD = 127,
+  /* (q, k, v, y, dy, [mask]) {ATTENTION's}: its gradients for q, k and v, given its result y. With
+   * its weights p, and s = p (dy v' - sum(dy y)) SCALE, they are s k, s' q and p' dy. */
+  BP_OP_ATTENTION_GRAD = 128,
+
   /* Quantization: composites, since ABI 1.1. A plugin keeps no widened copy of a constant that they
    * read. What is "per channel" is a scalar, or has one element for each column or filter.
    *
