@@ -56,12 +56,17 @@ void gradient_of_attention(Problem& p) {
                                       {queries, width},
                                       {queries, width}})
     operands.push_back(p.input(p.ordinary(Shape{batch, heads, rows, columns})));
+  std::vector<Setting> settings{{BP_ATTR_CAUSAL, p.random.chance(0.4)}};
   if (p.variant % 2 == 0) {
     Shape shape{batch, heads, queries, keys};
     for (std::int64_t& extent : shape) extent = p.random.chance(0.4) ? 1 : extent;
-    operands.push_back(p.operand(p.sprinkle(p.ordinary(shape), {-INFINITY})));
+    Tensor mask = p.sprinkle(p.ordinary(shape), {-INFINITY});
+    const bool zero_nan = p.variant % 4 == 2;
+    if (zero_nan) mask[0].value = p.random.pick({NAN, INFINITY});
+    operands.push_back(p.operand(mask));
+    settings.emplace_back(zero_nan ? BP_ATTR_ZERO_NAN : BP_ATTR_ZERO_HIDDEN, true);
   }
-  emit_all(p, BP_OP_ATTENTION_GRAD, operands, 3, {{BP_ATTR_CAUSAL, p.random.chance(0.4)}});
+  emit_all(p, BP_OP_ATTENTION_GRAD, operands, 3, settings);
 }
 
 }  // namespace

@@ -47,7 +47,10 @@ Line attention_weights(const Call& call, const Shape& at, const Number& scale) {
     scores.push_back(dot(query, read_line(call[1], with(at, 2, j), 3)) * scale);
     if (call.inputs.size() > 5) scores.back() = scores.back() + call[5].at(with(at, 3, j));
   }
-  Line weights = largest_of(scores).value == -infinity ? Line() : softmax_of(scores, false);
+  const double largest = largest_of(scores).value;
+  const bool is_zero = (call.node.flag(BP_ATTR_ZERO_NAN) && !std::isfinite(largest)) ||
+                       (call.node.flag(BP_ATTR_ZERO_HIDDEN) && largest == -infinity);
+  Line weights = is_zero ? Line() : softmax_of(scores, false);
   weights.resize(static_cast<std::size_t>(keys), constant(scale, 0));
   return weights;
 }

@@ -61,6 +61,12 @@ Term without_nan_if_asked(const Expansion& e, Term weights) {
   return select(e, weights.with(BP_OP_EQUAL, weights), weights, weights.scalar(0));
 }
 
+Term weights_as_asked(const Expansion& e, Term scores) {
+  const bool zero_hidden = e.node.flag(BP_ATTR_ZERO_HIDDEN);
+  return without_nan_if_asked(
+      e, zero_hidden ? softmax_or_zeros(e, scores) : scores.apply(BP_OP_SOFTMAX));
+}
+
 Term attention_scores(const Expansion& e, std::size_t mask = 3) {
   const Term q = e.wide(0);
   const Term scores =
@@ -139,7 +145,7 @@ void attention(Expansion& e) {
 }
 
 void attention_grad(Expansion& e) {
-  const Term weights = softmax_or_zeros(e, attention_scores(e, 5)), dy = e.wide(4);
+  const Term weights = weights_as_asked(e, attention_scores(e, 5)), dy = e.wide(4);
   const Term dweights = dy.with(BP_OP_MATMUL, e.wide(2), {{BP_ATTR_TRANSPOSE_B, {1}}});
   const Term dscores = weights * (dweights - reduce(BP_OP_REDUCE_SUM, dy * e.wide(3)));
   const double scale = e.node.real(BP_ATTR_SCALE);
@@ -169,9 +175,7 @@ void cached_attention(Expansion& e) {
     ends = (ends + iota(e, {q[2], 1})) + static_cast<double>(1 - q[2]);
   const Term is_seen = iota(e, {k[2]}).with(BP_OP_LESS, ends);
   scores = select(e, is_seen, scores, scores.scalar(-infinity));
-  const Term weights =
-      without_nan_if_asked(e, e.node.flag(BP_ATTR_ZERO_HIDDEN) ? softmax_or_zeros(e, scores)
-                                                               : scores.apply(BP_OP_SOFTMAX));
+  const Term weights = weights_as_asked(e, scores);
 
   const Term is_valid = iota(e, {k[2], 1}).with(BP_OP_LESS, lengths);
   const Term all_values = e.wide(2);

@@ -109,10 +109,9 @@ Gradients attention_rule(const Backward& step) {
   } else {
     std::vector<Value> inputs = step.x;
     inputs.insert(inputs.begin() + 3, {step.y, step.dy});
-    gradients =
-        outputs_of(node(BP_OP_ATTENTION_GRAD, inputs,
-                        {{BP_ATTR_SCALE, scale}, {BP_ATTR_CAUSAL, step.node.flag(BP_ATTR_CAUSAL)}}),
-                   3);
+    std::vector<Setting> settings = settings_of(step.node);
+    settings.emplace_back(BP_ATTR_ZERO_HIDDEN, step.node.op() == BP_OP_ATTENTION);
+    gradients = outputs_of(node(BP_OP_ATTENTION_GRAD, inputs, settings), 3);
   }
   if (step.x.size() > 3) gradients.push_back(sum_to(dscores, step.x[3].shape()));
   return gradients;

@@ -42,7 +42,7 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100 AB
     kernels/elementwise.cu kernels/float32_conv.cu kernels/gemv.cu kernels/gradients.cu
     kernels/group_norm.cu
     kernels/halo_conv.cu kernels/images.cu kernels/indexing.cu kernels/kv_cache.cu kernels/layout.cpp
-    kernels/normalization.cu kernels/optimizer.cu kernels/quantize.cu kernels/quantized_gemm.cu
+    kernels/long_softmax.cu kernels/normalization.cu kernels/optimizer.cu kernels/quantize.cu kernels/quantized_gemm.cu
     kernels/recurrent.cu kernels/reduction.cu kernels/scan.cu kernels/status.cpp
     kernels/tensor_map.cpp kernels/tiled_conv.cu kernels/tilings.cpp kernels/wgmma_attention.cu
     kernels/wgmma_conv.cu kernels/wgmma_int8.cu kernels/windows.cu

@@ -23,6 +23,7 @@ struct AttentionGradientJob {
   int queries, keys, head_size;
   float scale;
   bool causal;
+  Softmax::Zeros zeros;
 };
 
 /// Two tensors, and then the statistics.
@@ -94,7 +95,8 @@ class GradientWarp {
           reinterpret_cast<const QueryStatistics*>(memory + statistics_offset) + line;
       each([&](int j, int i, int, int other) {
         const auto query = read_whole<QueryStatistics>(queries + other);
-        scores[j][i] = fast_exp2((scores[j][i] - query.top) * log2_e) * query.share;
+        const float weight = fast_exp2((scores[j][i] - query.top) * log2_e) * query.share;
+        scores[j][i] = query.share == 0 ? 0 : weight;
         slopes[j][i] = scores[j][i] * (slopes[j][i] - query.level);
       });
       accumulate(sums_[OwnsKeys], scores, stage, 1, line);
@@ -111,7 +113,10 @@ class GradientWarp {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float total = across_row(totals_[row], [](float a, float b) { return a + b; });
-      const float share = OwnsKeys ? 1 : total == 0 ? 0 : 1 / total;
+      const bool is_zero = job_.zeros == Softmax::Zeros::if_nan
+                               ? !(total > 0)
+                               : job_.zeros == Softmax::Zeros::if_all_hidden && total == 0;
+      const float share = OwnsKeys ? 1 : is_zero ? 0 : 1 / total;
       if (own(row) >= own_count()) continue;
       store(OwnsKeys ? job_.dk : job_.dq, sums_[0], row, share * job_.scale);
       if (OwnsKeys) {
@@ -235,7 +240,8 @@ class GradientWarp {
     for (int j = 0; j < Size / 8; ++j) {
       if (8 * j < job_.head_size)
         pairs[4 * j + lane_ % 4] =
-            pair_of<Half>(sums[j][2 * row] * factor, sums[j][2 * row + 1] * factor);
+            factor == 0 ? 0
+                        : pair_of<Half>(sums[j][2 * row] * factor, sums[j][2 * row + 1] * factor);
     }
   }
 
@@ -298,8 +304,9 @@ void run(const Stream& stream, const AttentionGradient& x) {
                                  static_cast<int>(x.q.shape[2]),
                                  static_cast<int>(x.k.shape[2]),
                                  static_cast<int>(x.q.shape[3]),
-                                 static_cast<float>(x.scale),
-                                 x.causal};
+                                 static_cast<float>(x.options.scale),
+                                 x.options.causal,
+                                 x.options.zeros};
   const int size = job.head_size <= 64 ? 64 : 128;
   with_half_type(x.q.element, [&](auto zero) {
     using Half = decltype(zero);

@@ -326,6 +326,7 @@ void normalize(const Stream& stream, const Normalization& how, const Tensor& x, 
                   Norm<double>{reinterpret_cast<const double*>(scale.data),
                                reinterpret_cast<const double*>(bias.data), how.epsilon, centred});
   }
+  if (is_softmax && long_softmax(stream, how.kind == Normalization::log_softmax, x, y)) return;
   const Norm<float> norm{reinterpret_cast<const float*>(scale.data),
                          reinterpret_cast<const float*>(bias.data), static_cast<float>(how.epsilon),
                          centred};

@@ -18,6 +18,9 @@ void top_k(const Stream& stream, const Tensor& x, bool largest, const Tensor& po
 void masked_softmax(const Stream& stream, const Softmax& options, const Tensor& x,
                     const Tensor& mask, const Tensor& visible, const Tensor& y);
 
+/// Runs only on many long rows of floats of 16 or 32 bits, and says whether it has.
+bool long_softmax(const Stream& stream, bool logarithm, const Tensor& x, const Tensor& y);
+
 struct Normalization {
   enum Kind { softmax, log_softmax, layer_norm, rms_norm } kind;
   double epsilon = 0;

@@ -40,8 +40,7 @@ inline constexpr std::int64_t max_gradient_head_size = 128;
 /// All but the optional mask have one type of 16 bits, aligned rows, and one head size, a multiple
 /// of eight. It needs Capabilities::has_async_mma.
 struct AttentionGradient {
-  double scale;
-  bool causal;
+  Softmax options;
   Tensor q, k, v, y, dy, mask, dq, dk, dv;
   void* workspace;
 };

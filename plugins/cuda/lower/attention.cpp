@@ -17,16 +17,6 @@ struct AttentionOperands {
   View lengths = {};
 };
 
-kernels::Softmax softmax_of(NodeView node) {
-  using Zeros = kernels::Softmax::Zeros;
-  const bp_op op = node.op();
-  Zeros zeros = Zeros::never;
-  if (op == BP_OP_ATTENTION || (op == BP_OP_CACHED_ATTENTION && node.flag(BP_ATTR_ZERO_HIDDEN)))
-    zeros = Zeros::if_all_hidden;
-  if (op != BP_OP_ATTENTION && node.flag(BP_ATTR_ZERO_NAN)) zeros = Zeros::if_nan;
-  return {.zeros = zeros, .causal = node.flag(BP_ATTR_CAUSAL), .scale = node.real(BP_ATTR_SCALE)};
-}
-
 /// The heads of a token lie together, which is how the next layer reads them.
 View allocate_by_token(Lowering& lowering, bp_element element, const Shape& shape) {
   return lowering.allocate(element, shape, {0, 2, 1, 3});
@@ -117,6 +107,16 @@ View chunked_attention(Lowering& lowering, kernels::Softmax options, const Atten
 }
 
 }  // namespace
+
+kernels::Softmax softmax_of(NodeView node) {
+  using Zeros = kernels::Softmax::Zeros;
+  const bp_op op = node.op();
+  Zeros zeros = Zeros::never;
+  if (op == BP_OP_ATTENTION || (op != BP_OP_MASKED_ATTENTION && node.flag(BP_ATTR_ZERO_HIDDEN)))
+    zeros = Zeros::if_all_hidden;
+  if (op != BP_OP_ATTENTION && node.flag(BP_ATTR_ZERO_NAN)) zeros = Zeros::if_nan;
+  return {.zeros = zeros, .causal = node.flag(BP_ATTR_CAUSAL), .scale = node.real(BP_ATTR_SCALE)};
+}
 
 View in_aligned_rows(Lowering& lowering, const View& view, bp_element element) {
   const bool suits = view.element == element && is_aligned(view) && has_aligned_rows(view);

@@ -87,6 +87,8 @@ bool lower_group_norm(Lowering& lowering, NodeView node);
 bool feeds_group_norm(const Lowering& lowering, NodeView reshape);
 /// Whether this GATHER or PAD, with any later ones, could be lowered as one resampling of images.
 bool lower_resampling(Lowering& lowering, NodeView node);
+/// Of any kind of attention, or of its gradient.
+kernels::Softmax softmax_of(NodeView node);
 /// With a copy only if need be.
 View in_aligned_rows(Lowering& lowering, const View& view, bp_element element);
 /// Reduces the axes on which y has extent 1.

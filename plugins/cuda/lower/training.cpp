@@ -147,10 +147,9 @@ void lower_attention_gradient(Lowering& lowering, NodeView node) {
     writes.push_back(lowering.allocate(element, reads[i].shape, order_of_rows(reads[i])));
   writes.push_back(lowering.workspace(kernels::attention_gradient_workspace_bytes(q)));
   lowering.emit("attention_gradient", reads, writes,
-                [scale = node.real(BP_ATTR_SCALE), causal = node.flag(BP_ATTR_CAUSAL)](
-                    const LaunchContext& context, Tensors t) {
-                  kernels::attention_gradient(context, {scale, causal, t[0], t[1], t[2], t[3], t[4],
-                                                        t[5], t[6], t[7], t[8], t[9].data});
+                [options = softmax_of(node)](const LaunchContext& context, Tensors t) {
+                  kernels::attention_gradient(context, {options, t[0], t[1], t[2], t[3], t[4], t[5],
+                                                        t[6], t[7], t[8], t[9].data});
                 });
   for (std::size_t i = 0; i < 3; ++i) lowering.define(node.outputs()[i], writes[i]);
 }

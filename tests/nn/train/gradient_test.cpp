@@ -147,6 +147,15 @@ void add_reductions(std::vector<Case>& cases) {
   cases.push_back({"layer_norm", {{2, 3, 5}, {5}, {5}}, plain(BP_OP_LAYER_NORM)});
   cases.push_back({"bare_layer_norm", {{3, 5}}, plain(BP_OP_LAYER_NORM, {{BP_ATTR_EPSILON, 0.1}})});
   cases.push_back({"rms_norm", {{2, 3, 5}, {5}}, plain(BP_OP_RMS_NORM)});
+  const std::vector<Shape> batch{{3, 2, 4}, {2}, {2}};
+  cases.push_back({"batch_norm", batch, plain(BP_OP_BATCH_NORM)});
+  cases.push_back({"batch_norms_statistics", batch, [](Graph&, Values x) {
+                     const Value y = node(BP_OP_BATCH_NORM, x);
+                     return y * reshape(y.sibling(1) + y.sibling(2), {2, 1});
+                   }});
+  cases.push_back({"gradient_of_a_gradient", {{3, 5}, {5}}, [](Graph&, Values x) {
+                     return gradients(gelu(node(BP_OP_LAYER_NORM, x)), {x[0]})[0];
+                   }});
 }
 
 void add_products(std::vector<Case>& cases) {

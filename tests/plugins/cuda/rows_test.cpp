@@ -43,6 +43,27 @@ TEST_F(CudaFusion, ALongSoftmaxMayHaveHiddenStretches) {
   check([&](Net& net) { net.output(softmax(net.data({3, 100000}, x))); }, {}, exactly);
 }
 
+TEST_F(CudaFusion, ManyRowsOfLogitsMayStartAnywhere) {
+  constexpr std::int64_t rows = 200, length = 20011;
+  Floats x(rows * length);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * i % 1009) / 64;
+  std::fill_n(x.begin() + length, length - 3, -INFINITY);
+  std::fill_n(x.begin() + 2 * length, length, -INFINITY);
+  x[4 * length - 1] = NAN;
+  x[5 * length] = 30;
+  const auto through = [&](bp_element element) {
+    return [&x, element](Net& net) {
+      const Value logits = cast(net.data({rows, length}, x), element);
+      net.output(cast(softmax(logits, 1), BP_F32));
+      const Value logarithms = cast(log_softmax(logits, 1), BP_F32);
+      net.output(maximum(logarithms, scalar_like(logarithms, -100)));
+    };
+  };
+  check(through(BP_F32), {}, exactly);
+  check(through(BP_F16), {}, {BP_PRECISION_F16});
+  check(through(BP_BF16), {}, {BP_PRECISION_BF16});
+}
+
 TEST_F(CudaFusion, SelectionKeepsTheOrderOfTiesForAnyCount) {
   for (const Shape& shape : row_shapes) {
     SCOPED_TRACE(to_string(shape));

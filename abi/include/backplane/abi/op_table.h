@@ -148,7 +148,8 @@ enum {
   C(LAYER_NORM_GRAD, layer_norm_grad, TRAINING, 1, 3, 3, floats, layer_norm_grad, (norm_epsilon))  \
   C(RMS_NORM_GRAD, rms_norm_grad, TRAINING, 1, 3, 3, floats, rms_norm_grad, (norm_epsilon))        \
   C(GELU_GRAD, gelu_grad, TRAINING, 1, 2, 2, floats, input_gradient, ())                           \
-  C(ATTENTION_GRAD, attention_grad, TRAINING, 1, 5, 6, floats, attention_grad, (scale, causal))    \
+  C(ATTENTION_GRAD, attention_grad, TRAINING, 1, 5, 6, floats, attention_grad,                     \
+    (scale, causal, zero_nan, zero_hidden))                                                        \
   C(QUANTIZE, quantize, QUANTIZATION, 1, 3, 3, floats, quantize, ())                               \
   C(DEQUANTIZE, dequantize, QUANTIZATION, 1, 3, 3, integers, dequantize, ())                       \
   C(UNPACK, unpack, QUANTIZATION, 1, 1, 1, bytes, unpack, (bits))                                  \

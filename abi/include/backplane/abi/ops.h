@@ -241,8 +241,9 @@ enum {
   BP_OP_RMS_NORM_GRAD = 126,
   /* (x, dy), of one shape: dy times the slope of GELU at x. */
   BP_OP_GELU_GRAD = 127,
-  /* (q, k, v, y, dy, [mask]) {ATTENTION's}: its gradients for q, k and v, given its result y. With
-   * its weights p, and s = p (dy v' - sum(dy y)) SCALE, they are s k, s' q and p' dy. */
+  /* (q, k, v, y, dy, [mask]) {CACHED_ATTENTION's}: attention's gradients for q, k and v, given its
+   * result y. The shapes and CAUSAL are ATTENTION's. With its weights p, and
+   * s = p (dy v' - sum(dy y)) SCALE, they are s k, s' q and p' dy. */
   BP_OP_ATTENTION_GRAD = 128,
 
   /* Quantization: composites, since ABI 1.1. A plugin keeps no widened copy of a constant that they
