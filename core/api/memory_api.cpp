@@ -1,3 +1,5 @@
+#include <backplane/host/object.h>
+
 #include <backplane/host/boundary.hpp>
 
 #include "graph/draft.hpp"
@@ -34,6 +36,31 @@ bp_status bp_buffer_lend(bp_buffer buffer, bp_memory_kind kind, void** address, 
     const bp_handle handle = publish(std::make_shared<Loan>(*lent));
     *address = start;
     return handle;
+  });
+}
+
+bp_status bp_buffer_slice(bp_buffer whole, uint64_t offset, uint64_t bytes, bp_buffer* slice) {
+  return guarded_create(slice, [&] {
+    const auto owner = enter<Buffer>(whole);
+    return publish(owner->slice(offset, bytes));
+  });
+}
+
+bp_status bp_buffer_join(const bp_binding* places, uint32_t count, uint64_t bytes, uint64_t pitch,
+                         bp_buffer* joined) {
+  return guarded_create(joined, [&]() -> bp_handle {
+    if (required_array(places, count, "places").empty()) return 0;
+    const auto first = enter<Buffer>(places[0].buffer);
+    const std::uint64_t start = first->raw(places[0].offset).offset;
+    for (std::uint32_t i = 0; i < count; ++i) {
+      const auto each = pin<Buffer>(places[i].buffer);
+      each->extent(places[i].offset, bytes);
+      if (&each->whole() != &first->whole() ||
+          each->raw(places[i].offset).offset != start + i * pitch) {
+        return 0;
+      }
+    }
+    return publish(first->whole().slice(start, (count - 1) * pitch + bytes));
   });
 }
 

@@ -44,7 +44,7 @@ Buffer::Extent Bindings::resolve(const Device& device, std::uint32_t edge) try {
          element_size);
   }
   edges_[edge].slot = slots::find(bound.buffer);
-  edges_[edge].raw = buffer.raw();
+  edges_[edge].raw = buffer.raw(bound.offset);
   return extent;
 } catch (const Error& error) {
   fail(error.status(), name(edge), " (", types_[edge], "): ", error.what());
@@ -65,17 +65,15 @@ void Bindings::check(const Device& device, Span<const bp_binding> inputs,
     edge.bound = i < input_count_ ? inputs[i] : outputs[i - input_count_];
     const Buffer::Extent extent = resolve(device, i);
     if (edge.partner != BP_NONE && i < input_count_) continue;  // Its output stands for both.
-    if (edge.partner != BP_NONE && (edge.raw != edges_[edge.partner].raw ||
-                                    edge.bound.offset != edges_[edge.partner].bound.offset)) {
+    if (edge.partner != BP_NONE && (edge.raw.buffer != edges_[edge.partner].raw.buffer ||
+                                    edge.raw.offset != edges_[edge.partner].raw.offset)) {
       fail(BP_INVALID_ARGUMENT, name(i), " replaces ", name(edge.partner),
            ", so the two must have the same binding");
     }
     places_.push_back({extent, i});
   }
   check_overlaps();
-  for (std::size_t i = 0; i < sources_.size(); ++i) {
-    translated_[i] = {edges_[sources_[i]].raw, edges_[sources_[i]].bound.offset};
-  }
+  for (std::size_t i = 0; i < sources_.size(); ++i) translated_[i] = edges_[sources_[i]].raw;
   checked_ = true;
 }
 

@@ -29,7 +29,7 @@ class Bindings {
   struct Edge {
     bp_binding bound = {};
     const Slot* slot = nullptr;  ///< Null for an empty tensor.
-    bp_plugin_buffer* raw = nullptr;
+    bp_plugin_binding raw = {};
     std::uint32_t partner = BP_NONE;  ///< The edge that replaces this one, or that it replaces.
   };
   struct Place {

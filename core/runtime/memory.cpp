@@ -31,11 +31,13 @@ Buffer::Buffer(Device& device, bp_memory_kind where, std::uint64_t bytes)
   if (in_host_) device.require(BP_FEATURE_HOST_BUFFERS, "use host memory as a buffer");
 }
 
-std::shared_ptr<Buffer> Buffer::own(std::unique_ptr<Buffer> buffer) {
+std::shared_ptr<Buffer> Buffer::own(std::unique_ptr<Buffer> buffer, std::shared_ptr<Buffer> whole) {
   // The deleter holds the device, and a retired buffer does not: that would be a cycle.
-  auto retire = [device = share(buffer->device_)](Buffer* released) mutable {
+  auto retire = [device = share(buffer->device_),
+                 whole = std::move(whole)](Buffer* released) mutable {
     const std::shared_ptr<Device> held = std::move(device);
     held->reclaimer().retire(released);
+    whole.reset();
   };
   return {buffer.release(), std::move(retire)};
 }
@@ -81,8 +83,20 @@ std::shared_ptr<Buffer> Buffer::borrow(Device& device, bp_memory_kind where, voi
   return own(std::move(buffer));
 }
 
+std::shared_ptr<Buffer> Buffer::slice(std::uint64_t offset, std::uint64_t bytes) {
+  extent(offset, bytes);
+  std::unique_ptr<Buffer> part(
+      new Buffer(device_, in_host_ ? BP_MEMORY_HOST : BP_MEMORY_DEVICE, bytes));
+  if (bytes == 0) return own(std::move(part));
+  part->raw_ = raw_;
+  part->whole_ = whole_;
+  part->start_ = start_ + offset;
+  if (address_ != nullptr) part->address_ = static_cast<std::byte*>(address_) + offset;
+  return own(std::move(part), share(*whole_));
+}
+
 Buffer::~Buffer() {
-  if (raw_ != nullptr) device_.table().free(device_.raw(), raw_);
+  if (raw_ != nullptr && whole_ == this) device_.table().free(device_.raw(), raw_);
   if (callback_ == nullptr || gate::is_exiting()) return;
   const gate::Nested nested;
   capture_status([&] { callback_(callback_user_); }, [](const char*) {});
@@ -106,8 +120,10 @@ Buffer::Extent Buffer::extent(std::uint64_t offset, std::uint64_t bytes) const {
     fail(BP_INVALID_ARGUMENT, bytes, " bytes at offset ", offset, " do not fit in a buffer of ",
          size_, " bytes");
   }
+  if (address_ == nullptr) {
+    return {reinterpret_cast<std::uintptr_t>(whole_), start_ + offset, start_ + offset + bytes};
+  }
   const std::uint64_t begin = reinterpret_cast<std::uintptr_t>(address_) + offset;
-  if (address_ == nullptr) return {reinterpret_cast<std::uintptr_t>(this), begin, begin + bytes};
   return {in_host_ ? host_space : device_space, begin, begin + bytes};
 }
 

@@ -29,6 +29,8 @@ class Buffer final : public Object {
                                           std::uint64_t bytes);
   static std::shared_ptr<Buffer> borrow(Device& device, bp_memory_kind where, void* address,
                                         std::uint64_t bytes);
+  /// A buffer for some of this one's bytes. It keeps all of them alive.
+  std::shared_ptr<Buffer> slice(std::uint64_t offset, std::uint64_t bytes);
   ~Buffer() override;
 
   /// The buffer behind a handle, without a pin. The caller holds the lock of one of the device's
@@ -36,7 +38,10 @@ class Buffer final : public Object {
   static const Buffer& peek(bp_handle handle, const Device& device);
 
   Owners owners() override { return device_.owners(); }
-  bp_plugin_buffer* raw() const { return raw_; }
+  /// What the plugin calls the place at that offset.
+  bp_plugin_binding raw(std::uint64_t offset) const { return {raw_, start_ + offset}; }
+  /// The buffer that this is a slice of, or else itself. Offsets from `raw` are offsets in that.
+  Buffer& whole() const { return *whole_; }
   std::uint64_t size() const { return size_; }
   /// Whether it is host memory that the device's plans cannot use.
   bool is_for_copies() const { return in_host_ && !device_.has(BP_FEATURE_HOST_MEMORY); }
@@ -54,10 +59,13 @@ class Buffer final : public Object {
   friend class Reclaimer;
 
   Buffer(Device& device, bp_memory_kind where, std::uint64_t bytes);
-  static std::shared_ptr<Buffer> own(std::unique_ptr<Buffer> buffer);
+  static std::shared_ptr<Buffer> own(std::unique_ptr<Buffer> buffer,
+                                     std::shared_ptr<Buffer> whole = {});
 
   Device& device_;
   bp_plugin_buffer* raw_ = nullptr;  ///< Null if the size is 0.
+  Buffer* whole_ = this;
+  std::uint64_t start_ = 0;
   std::uint64_t size_;
   void* address_ = nullptr;  ///< Null if the plugin does not tell.
   bool in_host_;

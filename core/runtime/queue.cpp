@@ -44,7 +44,7 @@ bp_ticket Queue::submit(bp_copy copy, const Buffer::Extent& target, const Buffer
 bp_ticket Queue::write(bp_binding target, const void* data, std::uint64_t bytes) {
   const Lock lock(*this);
   const Buffer& buffer = Buffer::peek(target.buffer, *device_);
-  return submit({0, bytes, {buffer.raw(), target.offset}, {}, nullptr, data},
+  return submit({0, bytes, buffer.raw(target.offset), {}, nullptr, data},
                 buffer.extent(target.offset, bytes), Buffer::Extent::of_host(data, bytes));
 }
 
@@ -53,7 +53,7 @@ void Queue::read(bp_binding source, void* data, std::uint64_t bytes) {
   {
     const Lock lock(*this);
     const Buffer& buffer = Buffer::peek(source.buffer, *device_);
-    ticket = submit({0, bytes, {}, {buffer.raw(), source.offset}, data, nullptr},
+    ticket = submit({0, bytes, {}, buffer.raw(source.offset), data, nullptr},
                     Buffer::Extent::of_host(data, bytes), buffer.extent(source.offset, bytes));
   }
   wait(ticket, BP_FOREVER);
@@ -63,9 +63,8 @@ bp_ticket Queue::copy(bp_binding target, bp_binding source, std::uint64_t bytes)
   const Lock lock(*this);
   const Buffer& to = Buffer::peek(target.buffer, *device_);
   const Buffer& from = Buffer::peek(source.buffer, *device_);
-  return submit(
-      {0, bytes, {to.raw(), target.offset}, {from.raw(), source.offset}, nullptr, nullptr},
-      to.extent(target.offset, bytes), from.extent(source.offset, bytes));
+  return submit({0, bytes, to.raw(target.offset), from.raw(source.offset), nullptr, nullptr},
+                to.extent(target.offset, bytes), from.extent(source.offset, bytes));
 }
 
 bp_ticket Queue::issued(bp_ticket ticket) const {

@@ -14,6 +14,8 @@ constexpr std::int64_t shortest_past = 2;
 /// More are a prompt, whose number seldom comes again.
 constexpr std::int64_t max_new_tokens = 16;
 constexpr std::int64_t least_capacity = 128;
+/// A larger input, such as an encoder's states, is seldom made anew for each token.
+constexpr std::uint64_t max_copied_input_bytes = 64 << 10;
 
 bool is_all_ones(const Held& value) {
   if (value.data == nullptr || value.place.buffer != 0) return false;
@@ -34,11 +36,13 @@ DecodingRun::DecodingRun(DecodingRegion& region, std::int64_t length, Frame& fra
   length_ = {length, on_device.place};
   for (DecodingRegion::Group& group : region.groups) {
     const Held& all = memory_.emplace_back(group.tensors.allocate(context));
-    std::vector<Held> dense;
-    for (const std::size_t input : group.inputs) dense.push_back(frame.values[input]);
-    group.tensors.copy(context, all, dense, length_, false);
-    for (std::size_t i = 0; i < dense.size(); ++i)
+    std::vector<const Held*> dense;
+    for (const std::size_t input : group.inputs) dense.push_back(&frame.values[input]);
+    group.tensors.copy_in(context, all, dense, length_);
+    for (std::size_t i = 0; i < dense.size(); ++i) {
       frame.values[group.inputs[i]].place = group.tensors.place(all, i);
+      frame.values[group.inputs[i]].buffer = all.buffer;
+    }
     for (std::size_t i = 0; i < group.outputs.size(); ++i) {
       types_[group.outputs[i]] = group.tensors.type_out(length);
       places_[group.outputs[i]] = group.tensors.place(all, i);
@@ -47,12 +51,35 @@ DecodingRun::DecodingRun(DecodingRegion& region, std::int64_t length, Frame& fra
   frame.values.push_back(on_device);
 }
 
-void DecodingRun::copy_out(Span<const Held> outputs) {
+void DecodingRun::fix_addresses(Frame& frame, bool results_on_device) {
+  if (context_.deployment().devices.primary().has_host_memory()) return;
+  for (std::size_t i = 0; i < frame.values.size(); ++i) {
+    Held& input = frame.values[i];
+    if (input.place.buffer == 0 || input.buffer || !executable().reads_input[i] ||
+        input.type.bytes() > max_copied_input_bytes)
+      continue;
+    const Held own = context_.allocate(input.type);
+    context_.queue().copy(own.place, input.place, input.type.bytes());
+    input.place = own.place;
+    input.buffer = own.buffer;
+  }
+  for (std::size_t i = 0; results_on_device && i < places_.size(); ++i) {
+    if (places_[i].buffer != 0) continue;
+    places_[i] = dense_outputs_.emplace_back(i, context_.allocate(types_[i])).second.place;
+  }
+}
+
+void DecodingRun::copy_out(Span<Output> outputs) {
+  const Device& device = context_.deployment().devices.primary().device;
+  for (const auto& [position, own] : dense_outputs_) {
+    outputs[position].buffer = device.allocate(own.type.bytes());
+    context_.queue().copy(outputs[position].buffer, own.place, own.type.bytes());
+  }
   for (std::size_t i = 0; i < memory_.size(); ++i) {
     DecodingRegion::Group& group = region_.groups[i];
-    std::vector<Held> dense;
-    for (const std::size_t output : group.outputs) dense.push_back(outputs[output]);
-    if (!dense.empty()) group.tensors.copy(context_, memory_[i], dense, length_, true);
+    std::vector<Output*> dense;
+    for (const std::size_t output : group.outputs) dense.push_back(&outputs[output]);
+    if (!dense.empty()) group.tensors.copy_out(context_, memory_[i], dense, length_);
   }
 }
 
@@ -65,6 +92,7 @@ std::optional<std::size_t> DecodingRegions::growing_axis(std::size_t position,
 
 std::vector<LiveType> DecodingRegions::key_of(const Frame& frame, std::int64_t length) const {
   std::vector<LiveType> key;
+  key.reserve(inputs_.size());
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Held& value = frame.values[i];
     const DecoderInput::Role role = inputs_[i].role;

@@ -33,18 +33,24 @@ class DecodingRun {
   /// Copies the frame's growing inputs into padded ones, which take their places in it.
   DecodingRun(DecodingRegion& region, std::int64_t length, Frame& frame, ExecutionContext& context);
 
+  /// A GPU replays a plan only on the addresses that it has seen, and a loop brings new ones for
+  /// each token. So the small inputs and the results that are on the device go through the run's
+  /// own.
+  void fix_addresses(Frame& frame, bool results_on_device);
+
   Executable& executable() const { return region_.executable; }
   TensorType output_type(std::size_t position) const { return types_[position]; }
-  /// Where the executable writes an output that is padded. No buffer for the others.
-  bp_binding padded_output(std::size_t position) const { return places_[position]; }
-  /// Fills those of the run's outputs.
-  void copy_out(Span<const Held> outputs);
+  /// Where the executable writes an output that is copied afterwards. No buffer for the others.
+  bp_binding output_place(std::size_t position) const { return places_[position]; }
+  /// Fills those of the run's outputs. One that has no tensor on the host gets a buffer.
+  void copy_out(Span<Output> outputs);
 
  private:
   DecodingRegion& region_;
   ExecutionContext& context_;
   Length length_{};
-  std::vector<Held> memory_;  ///< For each group.
+  std::vector<Held> memory_;                                 ///< For each group.
+  std::vector<std::pair<std::size_t, Held>> dense_outputs_;  ///< By position.
   std::vector<TensorType> types_;
   std::vector<bp_binding> places_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "session/executable.hpp"
+#include "session/output.hpp"
 
 namespace backplane::nn {
 
@@ -31,13 +32,25 @@ class PaddedTensors {
   TensorType type_out(std::int64_t length) const;
 
   /// Each dense tensor is host memory, or a place on the device.
-  void copy(ExecutionContext& context, const Held& all, Span<const Held> dense, Length length,
-            bool is_out);
+  void copy_in(ExecutionContext& context, const Held& all, Span<const Held* const> dense,
+               Length length);
+  /// An output that has no tensor on the host gets a buffer. On a device with memory of its own
+  /// those are slices of one, so that a single copy takes them in again.
+  void copy_out(ExecutionContext& context, const Held& all, Span<Output* const> dense,
+                Length length);
 
  private:
+  /// The product of the extents before the axis.
+  std::int64_t outer() const;
   /// With a row for each position on the axis.
   TensorType all_rows() const;
-  /// Between all rows with their padding, and without.
+  /// Room for the dense tensors, packed one after another, each at a multiple of tensor_alignment.
+  TensorType packed_rows() const;
+  /// The fewest rows that fill a multiple of that.
+  std::int64_t aligned_rows() const;
+  /// From one packed tensor of that size to the next, in bytes.
+  std::uint64_t packed_pitch(std::uint64_t bytes) const;
+  /// From all rows to the packed ones, or back.
   Executable& gathering(ExecutionContext& context, bool is_out);
 
   TensorType type_;

@@ -31,7 +31,9 @@ std::vector<Request::Input> in_order(const Network& network, Span<const bp_argum
   std::vector<Request::Input> ordered;
   ordered.reserve(given.size());
   for (ValueId id = 0; id < ports.size(); ++id) ordered.push_back({&ports[id], id, nullptr});
-  const auto slot_of = [&](std::string_view name) -> Request::Input& {
+  const auto slot_of = [&](std::string_view name, std::size_t position) -> Request::Input& {
+    // A decoder has scores of inputs with like names, which mostly come in order.
+    if (position < ports.size() && ports[position].name == name) return ordered[position];
     const auto found = std::ranges::find(
         network.defaults, name,
         [](const DefaultInput& input) -> const std::string& { return input.port.name; });
@@ -42,7 +44,8 @@ std::vector<Request::Input> in_order(const Network& network, Span<const bp_argum
   };
   for (const bp_argument& argument : given) {
     if (!is_named(argument)) continue;
-    Request::Input& slot = slot_of(argument.name);
+    Request::Input& slot =
+        slot_of(argument.name, static_cast<std::size_t>(&argument - given.data()));
     if (slot.argument == nullptr) {
       slot.argument = &argument;
     } else if (slot.port->is_sequence) {

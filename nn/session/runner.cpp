@@ -147,6 +147,7 @@ std::optional<std::vector<Output>> Runner::decode(const Frame& frame,
   if (!decoding_->has_cache()) return {};
   Frame padded = frame;
   std::optional<DecodingRun> run = decoding_->begin(padded, context_);
+  if (run) run->fix_addresses(padded, (options.flags & BP_RUN_RESULTS_ON_DEVICE) != 0);
   try {
     if (run) return finish(run->executable(), padded, &*run, options);
   } catch (const Error& error) {
@@ -161,28 +162,24 @@ std::vector<Output> Runner::finish(Executable& executable, const Frame& frame,
   const bool on_stream = (options.flags & BP_RUN_ON_STREAM) != 0;
   const bool on_device = (options.flags & BP_RUN_RESULTS_ON_DEVICE) != 0;
   std::vector<Output> outputs;
-  std::vector<Held> padded(decoding != nullptr ? executable.output_types.size() : 0);
+  outputs.reserve(executable.output_types.size());
   Binder binder(context_, frame, executable.reads_input);
   for (std::size_t i = 0; i < executable.output_types.size(); ++i) {
     Output& output = outputs.emplace_back();
     output.type = decoding != nullptr ? decoding->output_type(i) : executable.output_types[i];
-    if (on_device) {
+    if (!on_device) output.tensor = Tensor(output.type);
+    if (decoding != nullptr && decoding->output_place(i).buffer != 0) {
+      binder.add_output(decoding->output_place(i));
+    } else if (on_device) {
       output.buffer = context_.deployment().devices.primary().device.allocate(output.type.bytes());
+      binder.add_output(output.buffer);
     } else {
-      output.tensor = Tensor(output.type);
-    }
-    if (decoding != nullptr && decoding->padded_output(i).buffer != 0) {
-      binder.add_output(decoding->padded_output(i));
-      padded[i].type = output.type;
-      padded[i].on_host = output.tensor;
-      padded[i].place = output.buffer;
-    } else {
-      on_device ? binder.add_output(output.buffer) : binder.add_output(output.tensor);
+      binder.add_output(output.tensor);
     }
   }
   binder.upload(staging_);
   executable.run(context_, binder.inputs(), binder.outputs());
-  if (decoding != nullptr) decoding->copy_out(padded);
+  if (decoding != nullptr) decoding->copy_out(outputs);
   if (on_stream) context_.queue().lead_stream(options.stream);
   binder.download(!(on_stream && on_device));
   return outputs;

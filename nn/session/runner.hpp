@@ -5,14 +5,6 @@
 
 namespace backplane::nn {
 
-/// One output of a run, on the host or on the device.
-struct Output {
-  TensorType type;
-  Tensor tensor;
-  Buffer buffer;
-  std::optional<std::vector<Output>> items = {};  ///< Of a sequence.
-};
-
 /// What a run went through.
 struct RunTrace {
   /// Each once, in order.

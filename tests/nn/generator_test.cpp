@@ -225,6 +225,37 @@ TEST_P(Decoding, ThePlainLoopGivesWhatOneRunOfAllTokensGives) {
   }
 }
 
+TEST_P(Decoding, ResultsOnTheDeviceAreEachTheCallersToKeepChangeAndReorder) {
+  const Session session(device, Tiny::model());
+  const Session reference(make_runtime().open("cpu_generic"), Tiny::model());
+  const Queue queue = device.create_queue();
+  const auto read = [&](const Result& result) {
+    Floats values(static_cast<std::size_t>(result.type().count()));
+    queue.read({result.handle(), 0}, values.data(), result.type().bytes());
+    return values;
+  };
+  const Argument none({3, 1, 0, Tiny::head}, Floats());
+  const Buffer tokens = device.allocate(3 * sizeof(std::int64_t));
+  std::vector<Results> steps;
+  steps.push_back(
+      session.run({{{3, 2}, Tiny::prompt(6)}, none, none}, {.results_on_device = true}));
+  for (std::int64_t step = 0; step < 9; ++step) {
+    const Result &keys = steps.back()[step == 4 ? 2 : 1], &values = steps.back()[step == 4 ? 1 : 2];
+    if (step == 6) queue.write({values.handle(), 0}, Floats(Tiny::head, 3));
+    queue.wait(queue.write(tokens, Tiny::prompt(3, step)));
+    const Floats old_keys = read(keys), old_values = read(values);
+    const Results expected = reference.run(
+        {{{3, 1}, Tiny::prompt(3, step)}, {keys.shape(), old_keys}, {values.shape(), old_values}});
+    Results found = session.run({Argument({BP_I64, {3, 1}}, tokens), keys, values},
+                                {.results_on_device = true});
+    for (std::size_t i = 0; i < found.size(); ++i)
+      ASSERT_THAT(read(found[i]), Pointwise(FloatNear(1e-3F), values_of(expected[i]))) << step;
+    EXPECT_EQ(read(keys), old_keys);
+    EXPECT_EQ(read(values), old_values);
+    steps.push_back(std::move(found));
+  }
+}
+
 TEST(Generators, AndThePlainLoopLowerNothingForANewLength) {
   int lowerings = 0;
   const CustomOperator counted{"my", "Counted", [&](const CustomNode&, Values x) {

@@ -55,6 +55,8 @@ def dense(value: Any, dtype: str | None) -> Any:
 
     Python's own numbers and lists have no element type, and take `dtype`, the model's.
     """
+    if type(value) is _native.Tensor:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         return _export_numpy(value)
     if hasattr(value, "__dlpack__"):
@@ -96,7 +98,7 @@ def _export(tensor: Any) -> Any:
         return _export_torch(tensor)
     if hasattr(tensor, "flags") and not tensor.flags.c_contiguous:  # CuPy.
         tensor = tensor.copy(order="C")
-    if isinstance(tensor, _native.Tensor) or not is_on_gpu(tensor):
+    if not is_on_gpu(tensor):
         return tensor
     if hasattr(tensor, "flags"):
         stream = getattr(tensor, "__cuda_array_interface__", {}).get("stream")

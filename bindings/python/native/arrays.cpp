@@ -20,10 +20,7 @@ nb::dlpack::dtype dtype_of(bp_element element) {
           1};
 }
 
-bp_element element_from(nb::dlpack::dtype dtype, const std::string& title) {
-  for (const bp_element element : all_elements) {
-    if (dtype == dtype_of(element)) return element;
-  }
+[[noreturn]] void refuse_element(const std::string& title) {
   std::string known;
   for (const bp_element element : all_elements) {
     known += concat(known.empty() ? "" : ", ", element_name(element));
@@ -98,10 +95,7 @@ TensorType type_from(nb::handle described) {
 }
 
 Tensor::Tensor(Result result, int gpu, std::shared_ptr<const StreamOrder> order)
-    : result_(std::move(result)),
-      gpu_(gpu),
-      order_(std::move(order)),
-      streams_{legacy_default_stream} {
+    : result_(std::move(result)), gpu_(gpu), order_(std::move(order)) {
   if (type().bytes() == 0) return;
   void* address = nullptr;
   const auto loan =
@@ -111,14 +105,15 @@ Tensor::Tensor(Result result, int gpu, std::shared_ptr<const StreamOrder> order)
 
 Tensor::~Tensor() {
   // A consumer lets go of a tensor as soon as it has queued the kernels that read it.
-  if (!loan_ || order_->hold(result_.handle(), streams_)) return;
+  if (!loan_ || streams_.empty() || order_->hold(result_.handle(), streams_)) return;
   postponed_drops().push_back(
       {std::move(result_), order_, std::move(streams_), std::move(stream_owners_)});
 }
 
 void Tensor::used_on(StreamId stream) {
-  if (!loan_ || stream <= legacy_default_stream ||
-      std::ranges::find(streams_, stream) != streams_.end())
+  if (!loan_) return;
+  add_stream(streams_, legacy_default_stream);
+  if (stream <= legacy_default_stream || std::ranges::find(streams_, stream) != streams_.end())
     return;
   stream_owners_.push_back(current_cupy_stream());
   streams_.push_back(stream);
@@ -142,70 +137,78 @@ Feed::Feed(const nb::list& pairs) {
   for (const nb::handle pair : pairs) {
     Entry& entry = entries_.emplace_back();
     entry.name = nb::cast<std::string>(pair[0]);
-    entry.title = entry.name.empty() ? concat("input ", entries_.size() - 1)
-                                     : concat("input '", entry.name, "'");
     nb::object value = pair[1];
-    if (value.is_none()) continue;
-    if (nb::isinstance<nb::list>(value)) {
-      entry.type = type_from(value);
-      continue;
-    }
-    if (nb::isinstance<nb::tuple>(value)) {
-      add_stream(streams_, nb::cast<StreamId>(value[1]));
-      value = nb::object(value[0]);
-    } else if (nb::isinstance<Tensor>(value)) {
+    if (nb::isinstance<Tensor>(value) && !nb::inst_ptr<Tensor>(value)->on_host()) {
+      entry.tensor = nb::inst_ptr<Tensor>(value);
+      entry.owner = std::move(value);
+      entry.type = entry.tensor->type();
+      on_gpu_ = true;
       // A consumer may have written to it.
-      for (const StreamId stream : nb::inst_ptr<Tensor>(value)->streams())
-        add_stream(streams_, stream);
+      for (const StreamId stream : entry.tensor->streams()) add_stream(streams_, stream);
+    } else if (nb::isinstance<nb::list>(value)) {
+      entry.type = type_from(value);
+    } else if (!value.is_none()) {
+      take_array(entry, std::move(value));
     }
-    if (!nb::try_cast(value, entry.array, false)) {
-      fail(BP_INVALID_ARGUMENT, entry.title, " is not a dense, row-major array of numbers");
-    }
-    const int place = entry.array.device_type();
-    if (is_on_gpu(place)) {
-      add_stream(streams_, legacy_default_stream);
-    } else if (place != nb::device::cpu::value && place != nb::device::cuda_host::value) {
-      fail(BP_UNSUPPORTED, entry.title, " is neither in host memory nor on a CUDA device");
-    }
-    entry.type = {element_from(entry.array.dtype(), entry.title),
-                  Ints(entry.array.shape_ptr(), entry.array.ndim())};
   }
+}
+
+void Feed::take_array(Entry& entry, nb::object value) {
+  if (nb::isinstance<nb::tuple>(value)) {
+    add_stream(streams_, nb::cast<StreamId>(value[1]));
+    value = nb::object(value[0]);
+  }
+  if (!nb::try_cast(value, entry.array, false)) {
+    fail(BP_INVALID_ARGUMENT, title_of(entry), " is not a dense, row-major array of numbers");
+  }
+  const int place = entry.array.device_type();
+  if (is_on_gpu(place)) {
+    on_gpu_ = true;
+    add_stream(streams_, legacy_default_stream);
+  } else if (place != nb::device::cpu::value && place != nb::device::cuda_host::value) {
+    fail(BP_UNSUPPORTED, title_of(entry), " is neither in host memory nor on a CUDA device");
+  }
+  const auto* element = std::ranges::find(all_elements, entry.array.dtype(), dtype_of);
+  if (element == std::end(all_elements)) refuse_element(title_of(entry));
+  entry.type = {*element, Ints(entry.array.shape_ptr(), entry.array.ndim())};
+}
+
+std::string Feed::title_of(const Entry& entry) const {
+  return entry.name.empty() ? concat("input ", &entry - entries_.data())
+                            : concat("input '", entry.name, "'");
 }
 
 std::vector<Argument> Feed::arguments(const Device& device, const StreamOrder* order,
                                       std::vector<Buffer>& borrowed) const {
-  std::vector<Argument> arguments;
-  arguments.reserve(entries_.size());
-  for (const Entry& entry : entries_) {
-    if (!entry.array.is_valid()) {
-      arguments.push_back(Argument(entry.type).named(entry.name));
-      continue;
+  const auto on_device = [&](const Entry& entry, int gpu, const void* address) {
+    if (order == nullptr || gpu != static_cast<int>(device.info().index)) {
+      fail(BP_INVALID_ARGUMENT, title_of(entry), " is on GPU ", gpu, ", whose memory ", device.id(),
+           " cannot use; move it to the host, or open 'cuda:", gpu, "' without isolation");
     }
     const std::size_t bytes = entry.type.bytes();
-    Argument argument(entry.type, entry.array.data(), bytes);
-    if (is_on_gpu(entry.array.device_type())) {
-      const int gpu = entry.array.device_id();
-      if (order == nullptr || gpu != static_cast<int>(device.info().index)) {
-        fail(BP_INVALID_ARGUMENT, entry.title, " is on GPU ", gpu, ", whose memory ", device.id(),
-             " cannot use; move it to the host, or open 'cuda:", gpu, "' without isolation");
-      }
-      if (bytes > 0) {
-        void* address = const_cast<void*>(entry.array.data());
-        borrowed.push_back(device.borrow(address, bytes, nullptr, BP_MEMORY_DEVICE));
-        argument = Argument(entry.type, borrowed.back());
-      }
+    if (bytes == 0) return Argument(entry.type, address, bytes);
+    borrowed.push_back(device.borrow(const_cast<void*>(address), bytes, nullptr, BP_MEMORY_DEVICE));
+    return Argument(entry.type, borrowed.back());
+  };
+  const auto argument_for = [&](const Entry& entry) {
+    if (entry.tensor != nullptr) {
+      const bp_buffer own = entry.tensor->buffer_for(order);
+      return own != 0 ? Argument(entry.type, bp_binding{own, 0})
+                      : on_device(entry, entry.tensor->gpu(), entry.tensor->address());
     }
-    arguments.push_back(argument.named(entry.name));
-  }
-  if (on_gpu()) order->wait(streams_);
+    if (!entry.array.is_valid()) return Argument(entry.type);
+    return is_on_gpu(entry.array.device_type())
+               ? on_device(entry, entry.array.device_id(), entry.array.data())
+               : Argument(entry.type, entry.array.data(), entry.type.bytes());
+  };
+  std::vector<Argument> arguments;
+  arguments.reserve(entries_.size());
+  for (const Entry& entry : entries_) arguments.push_back(argument_for(entry).named(entry.name));
+  if (on_gpu_ && !streams_.empty()) order->wait(streams_);
   return arguments;
 }
 
 void bind_tensor(nb::module_& module) {
-  // The work that made a tensor is over, so a consumer's stream has nothing to wait for.
-  const auto view = [](nb::handle_t<Tensor> self) {
-    return nb::inst_ptr<Tensor>(self)->view<nb::array_api>(self).cast();
-  };
   module.def("view", [](std::uintptr_t address, nb::handle described, int gpu, nb::handle owner) {
     return view_of<nb::array_api>(std::bit_cast<void*>(address), type_from(described), gpu, owner)
         .cast();
@@ -221,14 +224,19 @@ void bind_tensor(nb::module_& module) {
                      return nb::tuple(extents);
                    })
       .def("__dlpack__",
-           [view](nb::handle_t<Tensor> self, const nb::kwargs& options) {
-             if (options.contains("stream") && !options["stream"].is_none()) {
-               nb::inst_ptr<Tensor>(self)->used_on(nb::cast<StreamId>(options["stream"]));
-             }
-             return view(self).attr("__dlpack__")(**options);
+           [](nb::handle_t<Tensor> self, const nb::kwargs& options) {
+             // The work that made a tensor is over, so a consumer's stream has nothing to wait for.
+             Tensor& tensor = *nb::inst_ptr<Tensor>(self);
+             const bool names_stream = options.contains("stream") && !options["stream"].is_none();
+             tensor.used_on(names_stream ? nb::cast<StreamId>(options["stream"])
+                                         : legacy_default_stream);
+             return tensor.view<nb::array_api>(self).cast().attr("__dlpack__")(**options);
            })
       .def("__dlpack_device__",
-           [view](nb::handle_t<Tensor> self) { return view(self).attr("__dlpack_device__")(); })
+           [](const Tensor& self) {
+             const int place = self.on_host() ? nb::device::cpu::value : nb::device::cuda::value;
+             return nb::make_tuple(place, self.gpu());
+           })
       .def("__array__",
            [](nb::handle_t<Tensor> self, const nb::args& dtype, const nb::kwargs& options) {
              const nb::object convert = nb::module_::import_("numpy").attr("asarray");
@@ -236,7 +244,10 @@ void bind_tensor(nb::module_& module) {
            })
       .def("_streams", &Tensor::streams)
       .def("data_ptr",
-           [](const Tensor& self) { return std::bit_cast<std::uintptr_t>(self.address()); })
+           [](Tensor& self) {
+             self.used_on(legacy_default_stream);
+             return std::bit_cast<std::uintptr_t>(self.address());
+           })
       .def("__repr__", [](const Tensor& self) {
         return concat("<backplane.Tensor ", self.type(), self.on_host() ? ">" : " on a GPU>");
       });

@@ -28,9 +28,16 @@ class Tensor {
   bool on_host() const { return !order_; }
   void* address() const { return on_host() ? result_.data() : loan_.data(); }
 
-  /// Notes a stream that may use the tensor for as long as it lives. Needs the GIL, and so does the
-  /// destructor from then on.
+  int gpu() const { return gpu_; }
+  /// Its buffer, if it was made with that order, and so on that order's device. Otherwise 0.
+  bp_buffer buffer_for(const StreamOrder* order) const {
+    return order == order_.get() ? result_.handle() : 0;
+  }
+
+  /// Call it before the address is given out. It notes that this stream and the default one may use
+  /// the tensor for as long as it lives. Needs the GIL, and so does the destructor from then on.
   void used_on(StreamId stream);
+  /// Empty while only our own runs have seen it, which are over when they return.
   const std::vector<StreamId>& streams() const { return streams_; }
 
   /// A view that keeps `self`, the Python object of this tensor, alive. `element` may be another of
@@ -58,7 +65,7 @@ class Feed {
   /// `type_from` takes, for planning.
   explicit Feed(const nb::list& pairs);
 
-  bool on_gpu() const { return !streams_.empty(); }
+  bool on_gpu() const { return on_gpu_; }
 
   /// Arguments that are valid while `borrowed` and this feed live. Whatever was writing to inputs
   /// on the GPU has finished.
@@ -68,12 +75,19 @@ class Feed {
  private:
   struct Entry {
     std::string name;
-    std::string title;  ///< For messages.
     TensorType type{0, {}};
+    nb::object owner;  ///< Of `tensor`.
+    const Tensor* tensor =
+        nullptr;  ///< A result on a GPU. Anything else with elements is an array.
     nb::ndarray<nb::ro, nb::c_contig> array;
   };
 
+  void take_array(Entry& entry, nb::object value);
+  /// For messages.
+  std::string title_of(const Entry& entry) const;
+
   std::vector<Entry> entries_;
+  bool on_gpu_ = false;
   std::vector<StreamId> streams_;  ///< Those that may be writing to inputs on the GPU.
 };
 

@@ -92,6 +92,36 @@ def test_a_dropped_result_is_not_reused_while_pytorch_reads_it(on_side_stream):
             assert torch.equal(copy, 2 * x)
 
 
+@gpu
+def test_a_cache_that_is_fed_back_shows_what_pytorch_writes_to_it():
+    model = models.build(
+        """g (int64[2, S] input_ids, float[2, P, 1] past_k, float[2, P, 1] past_v)
+          => (float[2, 1, 1] logits, float[2, Q, 1] present_k, float[2, Q, 1] present_v) {
+            floats = Cast<to = 1>(input_ids)  k = Unsqueeze(floats, two)  v = Neg(k)
+            present_k = Concat<axis = 1>(past_k, k)  present_v = Concat<axis = 1>(past_v, v)
+            logits = Identity(k)
+        }""",
+        two=np.array([2]),
+    )
+    with backplane.Runtime() as runtime:
+        sessions = [backplane.Session(model, runtime.open("cuda")) for _ in range(2)]
+        keys = values = np.zeros((2, 0, 1), np.float32)
+        expected = torch.arange(40.0, device="cuda").reshape(2, 20, 1)
+        for step in range(20):
+            feed = {"input_ids": expected[:, step].long(), "past_k": keys, "past_v": values}
+            logits, keys, values = sessions[step // 15].run(None, feed)
+            assert torch.equal(torch.from_dlpack(logits), expected[:, step : step + 1])
+            if step == 9:
+                written = torch.from_dlpack(values)
+                torch.cuda._sleep(BUSY_CYCLES)
+                written.zero_()
+    assert keys.data_ptr() % 256 == values.data_ptr() % 256 == 0
+    assert torch.equal(torch.from_dlpack(keys), expected)
+    del keys
+    expected[:, :10] = 0
+    assert torch.equal(torch.from_dlpack(values), -expected)
+
+
 @contextlib.contextmanager
 def capture_of_a_blocking_stream():
     driver = ctypes.CDLL("libcuda.so.1")

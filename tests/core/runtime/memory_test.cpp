@@ -55,6 +55,48 @@ TEST_F(Memory, IsLentOnlyAsTheKindThatItIs) {
   EXPECT_EQ(adder.x.lend(BP_MEMORY_DEVICE).data<float>()[15], 2);
 }
 
+Buffer slice_of(const Buffer& whole, std::uint64_t offset, std::uint64_t bytes) {
+  return Buffer(detail::get<bp_buffer>(bp_buffer_slice, whole.handle(), offset, bytes));
+}
+
+TEST_P(MemoryOf, SlicesAreBuffersThatShareAndKeepTheWhole) {
+  const Adder adder(make_runtime().open());
+  const std::uint64_t before = adder.device.memory().buffers;
+  Buffer whole = adder.device.allocate(256);
+  adder.queue.write(whole, Floats(64, 5));
+  Buffer first = slice_of(whole, 64, 64), second = slice_of(slice_of(whole, 64, 192), 64, 64);
+  adder.plan.run({first}, {second});
+  Floats expected(64, 5);
+  std::fill_n(expected.begin() + 32, 16, 6.0F);
+  EXPECT_EQ(adder.queue.read<float>(whole), expected);
+  EXPECT_EQ(second.lend(BP_MEMORY_DEVICE).data<float>(),
+            whole.lend(BP_MEMORY_DEVICE).data<float>() + 32);
+  EXPECT_EQ(status_of([&] { adder.plan.run({whole.at(96)}, {second}); }), BP_INVALID_ARGUMENT);
+  EXPECT_EQ(status_of([&] { adder.queue.write(first, Floats(17)); }), BP_INVALID_ARGUMENT);
+  EXPECT_EQ(status_of([&] { slice_of(first, 4, 64); }), BP_INVALID_ARGUMENT);
+
+  whole.reset();
+  first.reset();
+  EXPECT_EQ(adder.queue.read<float>(second), Floats(16, 6));
+  EXPECT_GT(adder.device.memory().buffers, before);
+  second.reset();
+  EXPECT_EQ(adder.device.memory().buffers, before);
+}
+
+TEST_F(Memory, PlacesAreJoinedOnlyWithinOneBufferAndAtTheirPitch) {
+  adder.queue.write(adder.y, Floats{0, 1, 2, 3, 4, 5, 6, 7});
+  const Buffer first = slice_of(adder.y, 4, 8), second = slice_of(adder.y, 16, 8);
+  const auto join = [](const std::vector<bp_binding>& places, std::uint64_t pitch) {
+    return Buffer(
+        detail::get<bp_buffer>(bp_buffer_join, places.data(), detail::count_of(places), 8U, pitch));
+  };
+  EXPECT_THAT(adder.queue.read<float>(join({first, second}, 12)), ElementsAre(1, 2, 3, 4, 5));
+  EXPECT_FALSE(join({first, second}, 8));
+  EXPECT_FALSE(join({second, first}, 12));
+  EXPECT_FALSE(join({first, adder.x.at(16)}, 12));
+  EXPECT_EQ(status_of([&] { join({first, second.at(4)}, 16); }), BP_INVALID_ARGUMENT);
+}
+
 TEST_F(Memory, AQueueThatIsNeverIdleStillLetsBuffersGo) {
   vendor().delay_us = 100;
   bp_ticket earlier = adder.run();

@@ -5,7 +5,7 @@
 #define BACKPLANE_HOST_OBJECT_H
 
 #include <backplane/abi/table.h>
-#include <backplane/host/handle.h>
+#include <backplane/host/memory.h>
 
 /* Its address tells one kind from another. It must outlive the objects. */
 typedef struct bp_object_kind {
@@ -35,6 +35,17 @@ BP_API void bp_object_leave(bp_handle handle);
 typedef bp_status (*bp_verdict_callback)(void* user, int has_run, bp_error* error);
 BP_API bp_status bp_queue_defer_verdict(bp_queue queue, bp_ticket ticket,
                                         bp_verdict_callback callback, void* user);
+
+/* Makes a buffer of some of another's bytes, without a call to the plugin. The memory is freed when
+ * the whole and all of its slices have been released. */
+BP_API bp_status bp_buffer_slice(bp_buffer whole, uint64_t offset, uint64_t bytes,
+                                 bp_buffer* slice);
+
+/* The reverse, so that one copy can serve many places of `bytes` each. If they lie in one buffer or
+ * its slices, each `pitch` after the one before, it gives a slice from the first to the end of the
+ * last. Otherwise it gives 0. */
+BP_API bp_status bp_buffer_join(const bp_binding* places, uint32_t count, uint64_t bytes,
+                                uint64_t pitch, bp_buffer* joined);
 
 /* Sends a message to the runtime's log. */
 BP_API bp_status bp_runtime_log(bp_runtime runtime, bp_log_level level, const char* text);
