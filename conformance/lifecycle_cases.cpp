@@ -260,7 +260,9 @@ void reload(Subject& subject, const Work& work) {
 void self_test(Subject& subject) {
   Target target = subject.target();
   target.runtime.skip_trials = false;
-  const Host host(target);
+  const Runtime runtime(target.runtime);
+  runtime.rescan();  // A trial that passed in an earlier process then counts for nothing.
+  runtime.open(target.request, target.device);
 }
 
 }  // namespace

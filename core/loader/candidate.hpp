@@ -28,6 +28,9 @@ struct Verdict {
   std::vector<StackVerdict::Gpu> gpus;
   StackFiles files;
   std::vector<DeviceVerdict> devices;  ///< Empty until the plugin has listed them.
+  std::vector<std::string> loaded;     ///< The files of the libraries that its self-tests had.
+  std::string record;  ///< Where a pass is kept for other processes, if it is. See trial_cache.hpp.
+  bool recalled = false;  ///< Whether some of it comes from there.
 
   void add(StackVerdict of_stack);
   bool accepted() const;

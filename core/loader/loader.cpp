@@ -28,6 +28,7 @@ LoaderOptions with_defaults(LoaderOptions options) {
   }
   options.skip_trials |= environment_switch("BACKPLANE_SKIP_TRIALS");
   options.load_in_place |= environment_switch("BACKPLANE_LOAD_IN_PLACE");
+  options.no_trial_cache |= environment_switch("BACKPLANE_NO_TRIAL_CACHE");
   const std::string timeout = environment("BACKPLANE_TRIAL_TIMEOUT_MS");
   if (options.trial_timeout.count() == 0 && !timeout.empty()) {
     const std::optional<std::uint64_t> number = parse_number(timeout);
@@ -54,8 +55,10 @@ struct Loader::State {
   State(LoaderOptions given, std::shared_ptr<Services> lent)
       : options(with_defaults(std::move(given))), services(std::move(lent)) {}
 
-  std::shared_ptr<Scan> read_paths() try {
-    return std::make_shared<Scan>(options, services,
+  std::shared_ptr<Scan> read_paths(bool afresh) try {
+    LoaderOptions own = options;
+    own.afresh = afresh;
+    return std::make_shared<Scan>(std::move(own), services,
                                   [this](const LoadOrder& order) { return load_once(order); });
   } catch (const Shortage& shortage) {
     throw Refusal(Reason(shortage));
@@ -117,13 +120,13 @@ Loader::~Loader() { unload_all(); }
 
 std::shared_ptr<Scan> Loader::scan() {
   const std::lock_guard lock(state_->scan_mutex);
-  if (!state_->scan) state_->scan = state_->read_paths();
+  if (!state_->scan) state_->scan = state_->read_paths(false);
   return state_->scan;
 }
 
 void Loader::rescan() {
   const std::lock_guard lock(state_->scan_mutex);
-  state_->scan = state_->read_paths();
+  state_->scan = state_->read_paths(true);
 }
 
 std::vector<UsableDevice> Loader::list(std::string_view text) {

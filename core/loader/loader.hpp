@@ -23,6 +23,8 @@ struct LoaderOptions {
   bool load_in_place = false;
   std::chrono::milliseconds trial_timeout{};
   std::string helper = {};  ///< By default, the program beside the core library.
+  bool no_trial_cache = false;
+  bool afresh = false;  ///< Passes are kept for other processes, but theirs do not count here.
 };
 
 /// One device of a plugin that passed vetting.

@@ -111,7 +111,7 @@ Field make_report(Scan& scan, const Request& request, const std::optional<Machin
   std::vector<Verdict> verdicts;
   for (const auto& candidate : scan.candidates()) {
     Verdict verdict = other ? predict(scan, *candidate, *other)
-                            : selection.vet(*candidate, {.every_reason = true});
+                            : selection.vet(*candidate, {.every_reason = true, .afresh = true});
     if (other) selection.shadow(*candidate, verdict);
     plugins.push_back(describe_plugin(*candidate, verdict));
     verdicts.push_back(std::move(verdict));

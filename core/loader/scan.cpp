@@ -5,6 +5,7 @@
 #include "loader/discover.hpp"
 #include "loader/judge.hpp"
 #include "loader/trial.hpp"
+#include "loader/trial_cache.hpp"
 #include "runtime/process_hooks.hpp"
 #include "runtime/services.hpp"
 
@@ -41,11 +42,14 @@ std::optional<std::uint32_t> next_untried(const Verdict& verdict, const Scope& s
   return std::nullopt;
 }
 
+void add_device(const bp_device_description& listed, Verdict& verdict) {
+  const std::size_t i = verdict.devices.size();
+  const Reasons reasons = i < verdict.gpus.size() ? verdict.gpus[i].reasons : Reasons();
+  verdict.devices.push_back({listed, !reasons.empty(), reasons});
+}
+
 void record_devices(const std::vector<bp_device_description>& listed, Verdict& verdict) {
-  for (std::size_t i = 0; i < listed.size(); ++i) {
-    const Reasons reasons = i < verdict.gpus.size() ? verdict.gpus[i].reasons : Reasons();
-    verdict.devices.push_back({listed[i], !reasons.empty(), reasons});
-  }
+  for (const bp_device_description& device : listed) add_device(device, verdict);
 }
 
 /// The next request tries these devices again.
@@ -54,6 +58,14 @@ Verdict without_passing_reasons(Verdict verdict) {
     if (any_passing(device.reasons)) device = {device.description, false, {}};
   }
   return verdict;
+}
+
+/// An isolated device is for hosts that trust a plugin least.
+bool may_recall(const Scope& scope) { return !scope.afresh && !scope.elsewhere; }
+
+void send_away(Helper& helper, const Scope& scope) {
+  std::unique_ptr<ChildProcess> leaving = helper.send_away();
+  if (leaving && scope.leaving != nullptr) *scope.leaving = std::move(leaving);
 }
 
 [[noreturn]] void refuse_changed(const std::string& found) {
@@ -97,9 +109,15 @@ Verdict Scan::vet(Candidate& candidate, const Scope& scope) {
 
   Helper helper(helper_options(needs != nullptr, scope.elsewhere));
   try {
-    const bool reusable = !is_new && (known->complete || !scope.every_reason);
-    verdict = reusable ? *known : judge_here(candidate, scope, std::move(held), helper);
+    if (!is_new && (known->complete || !scope.every_reason) &&
+        (!known->recalled || may_recall(scope))) {
+      verdict = *known;
+    } else {
+      verdict.held = std::move(held);
+      judge_here(candidate, scope, helper, verdict);
+    }
     if (verdict.reasons.empty()) try_devices(candidate, scope, helper, verdict);
+    if (verdict.recalled) send_away(helper, scope);
   } catch (const Refusal& refusal) {
     verdict.reasons.push_back(refusal.reason);
     // Without a trial, a failure is this process's own, and may pass.
@@ -107,6 +125,7 @@ Verdict Scan::vet(Candidate& candidate, const Scope& scope) {
   } catch (const Shortage& shortage) {
     verdict.reasons.emplace_back(shortage);
   }
+  if (!verdict.reasons.empty()) forget_trial(verdict.record);
   if (any_passing(verdict.reasons)) return verdict;
   if (!verdict.reasons.empty()) candidate.image.reset();
   Verdict lasting = without_passing_reasons(verdict);
@@ -118,20 +137,57 @@ Verdict Scan::vet(Candidate& candidate, const Scope& scope) {
   return verdict;
 }
 
-Verdict Scan::judge_here(const Candidate& candidate, const Scope& scope,
-                         std::vector<std::string> held, Helper& helper) const {
-  Verdict verdict;
-  verdict.held = std::move(held);
+void Scan::judge_here(Candidate& candidate, const Scope& scope, Helper& helper, Verdict& verdict) {
   verdict.reasons = judge(*candidate.manifest, machine_);
   const VendorNeeds* needs = candidate.manifest->needs.get();
-  if (needs == nullptr) return verdict;
+  if (needs == nullptr) return;
   // Without a helper, what a probe loads cannot be unloaded.
   const bool every_reason = scope.every_reason && !helper.in_process();
   verdict.complete = verdict.reasons.empty() || every_reason;
-  if (!verdict.complete) return verdict;
-  const StackQuery query{*needs, candidate.path, candidate.file, verdict.held, every_reason};
+  if (!verdict.complete) return;
+
+  if (verdict.reasons.empty()) verdict.record = record_for(candidate, verdict, helper);
+  std::optional<Verdict> earlier;
+  if (!verdict.record.empty() && may_recall(scope) && !options_.afresh)
+    earlier = recall_trial(verdict.record, candidate);
+  const StackQuery query{*needs,       candidate.path, candidate.file,
+                         verdict.held, every_reason,   earlier ? &earlier->files : nullptr};
   verdict.add(machine_.stacks.at(&needs->vendor())->vet(query, helper));
-  return verdict;
+  if (!earlier || !verdict.reasons.empty()) return;
+  services_->log(BP_LOG_DEBUG, concat(candidate.path, " passed its trial in ", verdict.record));
+  verdict.recalled = true;
+  verdict.loaded = std::move(earlier->loaded);
+  for (const DeviceVerdict& device : earlier->devices) {
+    add_device(device.description, verdict);
+    verdict.devices.back().settled |= device.settled;
+  }
+}
+
+std::string Scan::record_for(Candidate& candidate, const Verdict& verdict, Helper& helper) {
+  if (options_.no_trial_cache || helper.in_process()) return "";
+  const VendorNeeds& needs = *candidate.manifest->needs;
+  const std::optional<StackFingerprint> stack =
+      machine_.stacks.at(&needs.vendor())
+          ->fingerprint({needs, candidate.path, candidate.file, verdict.held, false}, helper);
+  if (!stack) return "";
+  image_of(candidate);
+  return trial_record(candidate, *stack, machine_, options_);
+}
+
+void Scan::keep_pass(Candidate& candidate, const Verdict& verdict, Helper& helper) {
+  if (verdict.record.empty() || !verdict.accepted()) return;
+  const auto keep = [&] {
+    // Something may have been replaced since it was probed.
+    if (record_for(candidate, verdict, helper) == verdict.record)
+      store_trial(verdict.record, candidate, verdict);
+  };
+  capture_status(keep, [](const char*) {});
+}
+
+void Scan::doubt(Candidate& candidate) {
+  const std::lock_guard lock(candidate.mutex);
+  for (const Verdict& verdict : candidate.verdicts) forget_trial(verdict.record);
+  std::erase_if(candidate.verdicts, [](const Verdict& verdict) { return verdict.recalled; });
 }
 
 void Scan::try_devices(Candidate& candidate, const Scope& scope, Helper& helper, Verdict& verdict) {
@@ -150,10 +206,14 @@ void Scan::try_devices(Candidate& candidate, const Scope& scope, Helper& helper,
     std::optional<std::uint32_t> index;
     try {
       while ((index = next_untried(verdict, scope))) {
-        trial.self_test(*index);
+        for (std::string& library : trial.self_test(*index)) {
+          if (std::ranges::find(verdict.loaded, library) == verdict.loaded.end())
+            verdict.loaded.push_back(std::move(library));
+        }
         verdict.devices[*index].settled = true;
       }
     } catch (const Refusal& refusal) {
+      forget_trial(verdict.record);
       // The failure may have spoiled the process, so the next device gets a fresh one.
       const auto& needs = candidate.manifest->needs;
       verdict.devices[*index].reasons =
@@ -163,8 +223,8 @@ void Scan::try_devices(Candidate& candidate, const Scope& scope, Helper& helper,
       continue;
     }
     trial.finish();
-    std::unique_ptr<ChildProcess> leaving = helper.send_away();
-    if (scope.leaving != nullptr) *scope.leaving = std::move(leaving);
+    send_away(helper, scope);
+    keep_pass(candidate, verdict, helper);
   }
 }
 

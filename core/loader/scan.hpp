@@ -19,6 +19,8 @@ struct Scope {
   bool one_is_enough = false;
   /// Probe on after a refusal, for the sake of the other reasons.
   bool every_reason = false;
+  /// What passed in an earlier process does not count.
+  bool afresh = false;
   /// It will be loaded in another process, where the host's libraries do not count.
   bool elsewhere = false;
   /// A process that has used a GPU is slow to end. A caller with other work to do meanwhile can
@@ -45,14 +47,19 @@ class Scan {
   /// Probes, judges and tries the candidate as far as the scope asks. What it finds is remembered,
   /// except for passing reasons.
   Verdict vet(Candidate& candidate, const Scope& scope);
+  /// For a candidate that failed in the host. If it was taken on an earlier process's word, the
+  /// next request tries it.
+  static void doubt(Candidate& candidate);
   /// For a candidate that was accepted. Throws a Refusal if its bytes are no longer to be had.
   LoadOrder order_for(Candidate& candidate, const Verdict& verdict);
 
   HelperOptions helper_options(bool for_gpu, bool elsewhere = false) const;
 
  private:
-  Verdict judge_here(const Candidate& candidate, const Scope& scope, std::vector<std::string> held,
-                     Helper& helper) const;
+  void judge_here(Candidate& candidate, const Scope& scope, Helper& helper, Verdict& verdict);
+  /// As things are now. Empty if its trial is not to be kept.
+  std::string record_for(Candidate& candidate, const Verdict& verdict, Helper& helper);
+  void keep_pass(Candidate& candidate, const Verdict& verdict, Helper& helper);
   void try_devices(Candidate& candidate, const Scope& scope, Helper& helper, Verdict& verdict);
   Reasons review_failure(const Refusal& failure, const Vendor& vendor, const LoadOrder& order,
                          std::uint32_t gpu, const Scope& scope, Helper& helper) const;

@@ -100,6 +100,7 @@ bool Selection::offer_devices(Candidate& candidate, Scope scope, const Taker& ta
       taken_ = &candidate;
       return true;
     } catch (const Refusal& refusal) {
+      Scan::doubt(candidate);
       note(candidate, {refusal.reason}, true);
       break;
     } catch (const Shortage& shortage) {
@@ -107,6 +108,7 @@ bool Selection::offer_devices(Candidate& candidate, Scope scope, const Taker& ta
       break;
     } catch (const Error& error) {
       if (error.status() == BP_SHUT_DOWN) throw;
+      Scan::doubt(candidate);
       note(candidate,
            {{codes::open_failed, concat("device ", scope.first, " to open"), error.what()}}, true);
     }

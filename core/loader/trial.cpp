@@ -64,6 +64,11 @@ Message run_stage(const Message& question, Channel& channel, std::optional<Loade
     }
   } else if (stage == "test") {
     plugin.value().self_test(static_cast<std::uint32_t>(parse_number(question.at(1)).value()));
+    for (const std::string& library : loaded_libraries()) {
+      const std::optional<FileIdentity> found = identify(library);
+      if (found && found != plugin->image().file().identity())
+        answer.push_back(absolute_path(library));
+    }
   } else if (stage == "unload") {
     plugin.reset();
   } else {
@@ -89,8 +94,10 @@ std::vector<bp_device_description> Trial::list_devices() {
   return devices;
 }
 
-void Trial::self_test(std::uint32_t device) {
-  pass({"test", std::to_string(device)}, concat("in the self-test of device ", device));
+std::vector<std::string> Trial::self_test(std::uint32_t device) {
+  const Message answer =
+      pass({"test", std::to_string(device)}, concat("in the self-test of device ", device));
+  return {answer.begin() + 1, answer.end()};
 }
 
 void Trial::finish() { pass({"unload"}, "while stopping and unloading the plugin"); }

@@ -19,7 +19,8 @@ class Trial {
   Trial(Helper& helper, const LoadOrder& order);
 
   std::vector<bp_device_description> list_devices();
-  void self_test(std::uint32_t device);
+  /// Gives the files of the libraries that the process had by then, but for the plugin.
+  std::vector<std::string> self_test(std::uint32_t device);
   /// Stops and unloads it, since a crash there would take the host down too.
   void finish();
 

@@ -12,15 +12,16 @@ if(WIN32)
     windows/win32.cpp)
   list(APPEND core
     copied_image.cpp windows/exit_hook.cpp windows/futex.cpp windows/library.cpp
-    windows/module.cpp windows/private_copy.cpp windows/shared_memory.cpp windows/system.cpp)
+    windows/module.cpp windows/private_copy.cpp windows/private_file.cpp windows/shared_memory.cpp
+    windows/system.cpp)
   set(resident windows/resident.cpp)
 else()
   list(APPEND os
     posix/atomic_file.cpp posix/channel.cpp posix/child_process.cpp posix/descriptor.cpp
     posix/file.cpp posix/fork.cpp posix/guarded_pages.cpp posix/interrupt.cpp posix/resources.cpp
     posix/supervisor.cpp posix/system_error.cpp posix/terminal.cpp)
-  list(APPEND core posix/exit_hook.cpp posix/library.cpp posix/shared_memory.cpp posix/system.cpp
-    posix/thread.cpp)
+  list(APPEND core posix/exit_hook.cpp posix/library.cpp posix/private_file.cpp
+    posix/shared_memory.cpp posix/system.cpp posix/thread.cpp)
   if(APPLE)
     list(APPEND os darwin/limits.cpp darwin/process.cpp)
     list(APPEND core darwin/library.cpp darwin/processor.cpp)

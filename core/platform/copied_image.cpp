@@ -6,6 +6,7 @@
 #include "platform/image.hpp"
 #include "platform/library_file.hpp"
 #include "platform/private_copy.hpp"
+#include "platform/private_file.hpp"
 #include "platform/system.hpp"
 
 namespace backplane::core {
@@ -23,7 +24,7 @@ void remove_abandoned_copies(const std::string& directory) {
   if (done.exchange(true)) return;
   for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {
     const auto owner = static_cast<std::uint32_t>(std::strtoul(name.c_str(), nullptr, 10));
-    if (owner != 0 && !process_exists(owner)) remove_private_copy(concat(directory, '/', name));
+    if (owner != 0 && !process_exists(owner)) remove_private_file(concat(directory, '/', name));
   }
 }
 
@@ -48,7 +49,7 @@ std::shared_ptr<const Image> Image::seal(const std::string& path, const File& so
     image->shared_->owner = this_process_id();
     return image;
   } catch (...) {
-    remove_private_copy(copy);
+    remove_private_file(copy);
     throw;
   }
 }
@@ -64,7 +65,7 @@ Image::Image(std::string path, File file, bool in_place, std::string copy_path)
 Image::~Image() {
   const bool is_ours = shared_->owner == this_process_id();
   delete shared_;
-  if (is_ours) remove_private_copy(copy_path_);
+  if (is_ours) remove_private_file(copy_path_);
 }
 
 bool Image::intact() const { return identify(load_name()) == file_->identity(); }

@@ -87,6 +87,9 @@ std::string core_directory();
 std::vector<std::string> linker_directories();
 std::vector<std::string> linker_directories(const LibraryFile& file, const std::string& origin);
 
+/// The files that tell it where the system's libraries are, and which it must always load.
+std::vector<std::string> linker_settings();
+
 /// The library's own directory, and those that it names relative to that.
 std::vector<std::string> bundle_directories(const LibraryFile& file, const std::string& origin);
 

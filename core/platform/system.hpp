@@ -17,6 +17,9 @@ inline constexpr const char* program_suffix = "";
 /// Empty if it is not set, or if the process runs with raised privileges.
 std::string environment(const char* name);
 
+/// Every variable, as NAME=VALUE.
+std::vector<std::string> whole_environment();
+
 /// The pieces that are not empty.
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);

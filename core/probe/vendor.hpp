@@ -34,6 +34,8 @@ class VendorNeeds {
   virtual std::vector<std::string> held_libraries() const = 0;
   /// Brings the vetted files into this process for good. Throws a Refusal or a LinkError.
   virtual void load(const StackFiles& files) const = 0;
+  /// The further files that those libraries may open at any time.
+  virtual std::vector<std::string> parts_of(const StackFiles& /*files*/) const { return {}; }
   /// The plugin's member of the report, which has the vendor's name.
   virtual Draft describe(const StackFiles& files) const = 0;
 };
@@ -47,6 +49,15 @@ struct StackQuery {
   const std::vector<std::string>& held;
   /// Whether to probe on after a refusal, for the sake of the other reasons.
   bool every_reason;
+  /// If set, these libraries have passed a trial under this fingerprint, and need no probe.
+  const StackFiles* passed = nullptr;
+};
+
+/// What a stack adds to the key of a trial's result.
+struct StackFingerprint {
+  std::vector<std::string> facts;      ///< Of the driver and the GPUs, as they answer now.
+  std::vector<std::string> files;      ///< The driver, and all that a search for libraries finds.
+  std::vector<std::string> variables;  ///< How the names of those begin that steer the stack.
 };
 
 struct StackVerdict {
@@ -76,6 +87,11 @@ class VendorStack {
 
   /// Probes and judges. If the plugin fits, the helper's process is left ready for its trial.
   virtual StackVerdict vet(const StackQuery& query, Helper& helper) = 0;
+  /// Probes the driver, but no library. Nothing if the result of a trial is not to be kept.
+  virtual std::optional<StackFingerprint> fingerprint(const StackQuery& /*query*/,
+                                                      Helper& /*helper*/) {
+    return std::nullopt;
+  }
   /// One for each GPU, in the order of the enum. Empty if all go by priority.
   virtual std::vector<Standing> standings() { return {}; }
   /// Whether there is a GPU of this vendor, usable or not.

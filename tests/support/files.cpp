@@ -16,6 +16,9 @@ namespace {
 
 constexpr const char* lent_variable = "BACKPLANE_TEST_DIRECTORIES";
 
+/// No test, and no program that one starts, may read or write the user's own records of trials.
+[[maybe_unused]] const int without_trial_cache = setenv("BACKPLANE_NO_TRIAL_CACHE", "1", 1);
+
 std::mutex directories_mutex;
 std::vector<std::string> directories;
 

@@ -65,6 +65,8 @@ std::vector<std::string> linker_directories(const LibraryFile& file, const std::
   return all;
 }
 
+std::vector<std::string> linker_settings() { return {}; }
+
 std::vector<std::string> bundle_directories(const LibraryFile& /*file*/,
                                             const std::string& origin) {
   return {origin};

@@ -52,6 +52,8 @@ std::vector<std::string> linker_directories(const LibraryFile& file, const std::
   return all;
 }
 
+std::vector<std::string> linker_settings() { return {"/etc/ld.so.cache", "/etc/ld.so.preload"}; }
+
 std::vector<std::string> bundle_directories(const LibraryFile& file, const std::string& origin) {
   std::vector<std::string> directories{origin};
   for (const std::string& entry : split(file.search_path, ':')) {

@@ -31,8 +31,6 @@ File write_private_copy(const std::string& path, const File& source) {
   return File(path);
 }
 
-void remove_private_copy(const std::string& path) noexcept { unlink(path.c_str()); }
-
 std::uint32_t this_process_id() { return static_cast<std::uint32_t>(getpid()); }
 
 bool process_exists(std::uint32_t id) {

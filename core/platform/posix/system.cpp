@@ -1,8 +1,18 @@
 #include "platform/system.hpp"
 
 #include <sys/utsname.h>
+#include <unistd.h>
+
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration): not on macOS.
 
 namespace backplane::core {
+
+std::vector<std::string> whole_environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+    entries.emplace_back(*entry);
+  return entries;
+}
 
 std::string user_cache_directory() {
   std::string cache = environment("XDG_CACHE_HOME");

@@ -109,6 +109,14 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path) 
   return names;
 }
 
+void make_directories(const std::string& path) {
+  const std::wstring name = system_path(path);
+  if (CreateDirectoryW(name.c_str(), nullptr) || GetLastError() != ERROR_PATH_NOT_FOUND) return;
+  if (directory_of(path) == path) return;
+  make_directories(directory_of(path));
+  CreateDirectoryW(name.c_str(), nullptr);
+}
+
 std::string real_path(const std::string& path, std::error_code& error) {
   const Descriptor file = open_shared(path, FILE_READ_ATTRIBUTES);
   error.assign(file ? 0 : static_cast<int>(GetLastError()), std::system_category());

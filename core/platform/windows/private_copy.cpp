@@ -3,17 +3,6 @@
 #include "platform/windows/win32.hpp"
 
 namespace backplane::core {
-namespace {
-
-void make_directories(const std::string& path) {
-  const std::wstring name = system_path(path);
-  if (CreateDirectoryW(name.c_str(), nullptr) || GetLastError() != ERROR_PATH_NOT_FOUND) return;
-  if (directory_of(path) == path) return;
-  make_directories(directory_of(path));
-  CreateDirectoryW(name.c_str(), nullptr);
-}
-
-}  // namespace
 
 File write_private_copy(const std::string& path, const File& source) {
   make_directories(directory_of(path));
@@ -32,10 +21,6 @@ File write_private_copy(const std::string& path, const File& source) {
       CreateFileW(name.c_str(), GENERIC_READ, FILE_SHARE_READ, nullptr, OPEN_EXISTING, 0, nullptr));
   if (!held) fail_system(BP_FAILED, "open", path);
   return File(std::move(held));
-}
-
-void remove_private_copy(const std::string& path) noexcept {
-  capture_status([&] { DeleteFileW(system_path(path).c_str()); }, [](const char*) {});
 }
 
 std::uint32_t this_process_id() { return GetCurrentProcessId(); }

@@ -1,6 +1,7 @@
 #include "platform/system.hpp"
 
 #include <backplane/abi/error.hpp>
+#include <memory>
 
 #include "platform/cpuid.hpp"
 #include "platform/file.hpp"
@@ -16,6 +17,17 @@ std::string environment(const char* name) {
   return narrow(text_from([&](wchar_t* text, DWORD size) {
     return GetEnvironmentVariableW(wide.c_str(), text, size);
   }));
+}
+
+std::vector<std::string> whole_environment() {
+  const std::unique_ptr<wchar_t, decltype(&FreeEnvironmentStringsW)> block(GetEnvironmentStringsW(),
+                                                                           FreeEnvironmentStringsW);
+  std::vector<std::string> entries;
+  for (const wchar_t* entry = block.get(); entry != nullptr && *entry != 0;
+       entry += std::wstring_view(entry).size() + 1) {
+    entries.push_back(narrow(entry));
+  }
+  return entries;
 }
 
 std::string user_cache_directory() {

@@ -54,6 +54,9 @@ void check_shortage(DWORD error, const std::string& action);
 /// Rounded up, as the waiting functions take it.
 DWORD milliseconds_until(Deadline deadline) noexcept;
 
+/// Makes those that are missing on the way, as far as it can.
+void make_directories(const std::string& path);
+
 /// False, with the cause as the latest error, unless all was written.
 bool write_all(const Descriptor& file, std::string_view bytes);
 

@@ -49,7 +49,11 @@ Gpu describe_gpu(const Library& driver, int ordinal) {
   call(driver, "cuDeviceGetAttribute", &minor, capability_minor, device);
   call(driver, "cuDeviceGetName", &name[0], static_cast<int>(sizeof name - 1), device);
   call(driver, "cuDeviceTotalMem_v2", &memory, device);
-  return {name, {{major, minor}}, memory};
+  // Only the second version tells the instances of one GPU apart.
+  std::string uuid(16, '\0');
+  auto* get_uuid = driver.find<int(char*, int)>("cuDeviceGetUuid_v2");
+  if (get_uuid == nullptr || get_uuid(uuid.data(), device) != 0) uuid.clear();
+  return {name, {{major, minor}}, memory, uuid};
 }
 
 void interrogate(const Library& library, Driver& driver) {

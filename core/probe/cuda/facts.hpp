@@ -55,6 +55,7 @@ struct Gpu {
   std::string name;
   Version capability;
   std::uint64_t memory = 0;
+  std::string uuid = {};  ///< 16 bytes, or none. No report has it.
 };
 
 /// Its version is the newest CUDA that it supports.

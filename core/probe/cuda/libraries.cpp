@@ -37,6 +37,12 @@ class CudnnParts {
     }
   }
 
+  std::vector<std::string> files() const {
+    std::vector<std::string> paths;
+    for (const std::string& part : parts_) paths.push_back(sibling(part));
+    return paths;
+  }
+
   /// False if the dispatcher must not be asked anything more, because it would abort.
   bool check(const Library& library, VendorLibrary& found) const {
     std::vector<std::string> absent;
@@ -203,6 +209,10 @@ std::string open_for_good(const std::string& path_or_soname) {
   std::string path = absolute_path(Library(path_or_soname, Library::Stay::for_good).path());
   CudnnParts(path).load_if_needed();
   return path;
+}
+
+std::vector<std::string> parts_of_library(const std::string& path) {
+  return CudnnParts(path).files();
 }
 
 VendorLibrary probe_vendor_library(std::string_view name, const std::string& path) {

@@ -7,6 +7,9 @@ namespace backplane::core::cuda {
 /// Loads a library for the life of the process, and gives its file. Throws LinkError.
 std::string open_for_good(const std::string& path_or_soname);
 
+/// The files beside a library that it opens by name, with an empty one for each that is missing.
+std::vector<std::string> parts_of_library(const std::string& path);
+
 /// Loads the library likewise, and asks for its versions. No GPU is touched.
 VendorLibrary probe_vendor_library(std::string_view name, const std::string& path);
 

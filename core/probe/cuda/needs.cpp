@@ -82,6 +82,14 @@ void Needs::load(const StackFiles& files) const {
   }
 }
 
+std::vector<std::string> Needs::parts_of(const StackFiles& files) const {
+  std::vector<std::string> parts;
+  for (const std::string& library : files.libraries) {
+    for (std::string& part : parts_of_library(library)) parts.push_back(std::move(part));
+  }
+  return parts;
+}
+
 Draft Needs::describe(const StackFiles& files) const {
   std::vector<std::string> names;
   for (const GpuTarget& target : targets) names.push_back(target.name);

@@ -35,6 +35,7 @@ struct Needs final : VendorNeeds {
   bool equals(const VendorNeeds& other) const override;
   std::vector<std::string> held_libraries() const override;
   void load(const StackFiles& files) const override;
+  std::vector<std::string> parts_of(const StackFiles& files) const override;
   Draft describe(const StackFiles& files) const override;
 
   Version toolkit;

@@ -68,6 +68,22 @@ std::vector<std::string> LibrarySearch::places(const std::vector<Directory>& dir
   return found;
 }
 
+std::vector<std::string> LibrarySearch::places(const std::vector<Directory>& directories,
+                                               const StackQuery& query, std::size_t position) {
+  if (!query.held[position].empty()) return {query.held[position]};
+  const LibraryNeed& need = static_cast<const Needs&>(query.needs).libraries[position];
+  return places(directories, soname_of(need.name, need.built));
+}
+
+std::vector<std::string> LibrarySearch::options(const StackQuery& query) const {
+  const std::vector<Directory> directories = directories_for(&query);
+  std::vector<std::string> all;
+  for (std::size_t i = 0; i < query.held.size(); ++i) {
+    for (std::string& place : places(directories, query, i)) all.push_back(std::move(place));
+  }
+  return all;
+}
+
 VendorLibrary LibrarySearch::other_major(Helper& helper, const std::vector<Directory>& directories,
                                          const LibraryNeed& need) {
   VendorLibrary found;
@@ -85,8 +101,7 @@ std::vector<VendorLibrary> LibrarySearch::choose(Helper& helper, const StackQuer
   const std::vector<Directory> directories = directories_for(&query);
   std::vector<VendorLibrary> chosen;
   for (const LibraryNeed& need : cuda.libraries) {
-    std::vector<std::string> options = {query.held[chosen.size()]};
-    if (options[0].empty()) options = places(directories, soname_of(need.name, need.built));
+    std::vector<std::string> options = places(directories, query, chosen.size());
     // A library stays in the process that probed it, so each further one takes a fresh process.
     if (helper.in_process()) options.resize(1);
     std::optional<VendorLibrary> best;

@@ -16,6 +16,9 @@ class LibrarySearch {
   /// is there. If all fit, the helper's process is left with just those loaded.
   std::vector<VendorLibrary> choose(Helper& helper, const StackQuery& query) const;
 
+  /// All that `choose` would choose among. It probes nothing.
+  std::vector<std::string> options(const StackQuery& query) const;
+
   /// The libraries that lie with the plugin, and so would go with it to another machine.
   static std::vector<VendorLibrary> bundled(Helper& helper, const StackQuery& query);
 
@@ -32,6 +35,9 @@ class LibrarySearch {
   /// Files, and last the bare soname, which stands for the system's copy.
   static std::vector<std::string> places(const std::vector<Directory>& directories,
                                          const std::string& soname);
+  /// Those of the library at that position among the plugin's needs.
+  static std::vector<std::string> places(const std::vector<Directory>& directories,
+                                         const StackQuery& query, std::size_t position);
   static VendorLibrary other_major(Helper& helper, const std::vector<Directory>& directories,
                                    const LibraryNeed& need);
 

@@ -31,6 +31,10 @@ class LocalStack final : public VendorStack {
     // Loading the libraries is slow.
     verdict.complete = verdict.reasons.empty() || query.every_reason;
     if (!verdict.complete) return verdict;
+    if (query.passed != nullptr) {
+      verdict.files.libraries = query.passed->libraries;
+      return verdict;
+    }
 
     const std::vector<VendorLibrary> chosen = LibrarySearch(roots_).choose(helper, query);
     for (std::size_t i = 0; i < chosen.size(); ++i) {
@@ -42,6 +46,19 @@ class LocalStack final : public VendorStack {
     const std::lock_guard lock(libraries_mutex_);
     for (const VendorLibrary& library : chosen) remember(library);
     return verdict;
+  }
+
+  std::optional<StackFingerprint> fingerprint(const StackQuery& query, Helper& helper) override {
+    const Driver found = driver(helper);
+    if (found.condition != Condition::usable) return std::nullopt;
+    StackFingerprint print{{to_string(found.version), found.release},
+                           LibrarySearch(roots_).options(query),
+                           {"CUBLAS", "CUDA_", "CUDNN_", "NVIDIA_"}};
+    print.files.push_back(found.path);
+    for (const Gpu& gpu : found.gpus)
+      print.facts.push_back(
+          concat(gpu.name, ' ', to_string(gpu.capability), ' ', gpu.memory, ' ', gpu.uuid));
+    return print;
   }
 
   bool has_gpu() override {

@@ -18,7 +18,8 @@ Message encode(const Driver& driver) {
   Message answer = encode(static_cast<const Finding&>(driver));
   answer.insert(answer.end(), {driver.release, driver.ptx_forced ? "1" : "0"});
   for (const Gpu& gpu : driver.gpus) {
-    answer.insert(answer.end(), {gpu.name, to_string(gpu.capability), std::to_string(gpu.memory)});
+    answer.insert(answer.end(),
+                  {gpu.name, to_string(gpu.capability), std::to_string(gpu.memory), gpu.uuid});
   }
   return answer;
 }
@@ -60,9 +61,9 @@ void decode(const Message& answer, Driver& driver) {
   decode(answer, static_cast<Finding&>(driver));
   driver.release = text(answer, common_fields);
   driver.ptx_forced = text(answer, common_fields + 1) == "1";
-  for (std::size_t i = common_fields + 2; i < answer.size(); i += 3) {
-    driver.gpus.push_back(
-        {answer[i], version(answer, i + 1), parse_number(text(answer, i + 2)).value_or(0)});
+  for (std::size_t i = common_fields + 2; i < answer.size(); i += 4) {
+    driver.gpus.push_back({answer[i], version(answer, i + 1),
+                           parse_number(text(answer, i + 2)).value_or(0), text(answer, i + 3)});
   }
 }
 

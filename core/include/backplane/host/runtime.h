@@ -48,7 +48,8 @@ BP_API bp_status bp_runtime_create(const bp_runtime_options* options, bp_runtime
  * BP_SHUT_DOWN, and need only be released. Shutting down again does nothing. */
 BP_API bp_status bp_runtime_shutdown(bp_runtime runtime);
 
-/* Reads the plugin paths again and forgets earlier probes and trials. Open devices go on. */
+/* Reads the plugin paths again and forgets earlier probes and trials, those of other processes too.
+ * Open devices go on. */
 BP_API bp_status bp_runtime_rescan(bp_runtime runtime);
 
 /* Stops and unloads one plugin, which a later open may load again. If it is in use this gives
