@@ -31,21 +31,24 @@ std::vector<Request::Input> in_order(const Network& network, Span<const bp_argum
   std::vector<Request::Input> ordered;
   ordered.reserve(given.size());
   for (ValueId id = 0; id < ports.size(); ++id) ordered.push_back({&ports[id], id, nullptr});
-  const auto slot_of = [&](std::string_view name, std::size_t position) -> Request::Input& {
-    // A decoder has scores of inputs with like names, which mostly come in order.
-    if (position < ports.size() && ports[position].name == name) return ordered[position];
+  // A decoder has scores of inputs with like names, which mostly come in order.
+  std::size_t next = 0;
+  const auto slot_of = [&](std::string_view name) -> Request::Input& {
+    if (next < ports.size() && ports[next].name == name) return ordered[next++];
     const auto found = std::ranges::find(
         network.defaults, name,
         [](const DefaultInput& input) -> const std::string& { return input.port.name; });
-    if (found == network.defaults.end()) return ordered[position_of(name, ports, "input")];
+    if (found == network.defaults.end()) {
+      next = position_of(name, ports, "input");
+      return ordered[next++];
+    }
     const auto place = std::ranges::lower_bound(ordered, found->id, {}, &Request::Input::id);
     if (place != ordered.end() && place->id == found->id) return *place;
     return *ordered.insert(place, {&found->port, found->id, nullptr});
   };
   for (const bp_argument& argument : given) {
     if (!is_named(argument)) continue;
-    Request::Input& slot =
-        slot_of(argument.name, static_cast<std::size_t>(&argument - given.data()));
+    Request::Input& slot = slot_of(argument.name);
     if (slot.argument == nullptr) {
       slot.argument = &argument;
     } else if (slot.port->is_sequence) {

@@ -53,6 +53,7 @@ class Session:
         self._outputs = [Port(*port) for port in parsed.outputs()]
         self._defaults = [Port(*port) for port in parsed.defaults()]
         self._ports = {port.name: port for port in self._inputs + self._defaults}
+        self._tensor_names = {name for name, port in self._ports.items() if not port.is_sequence}
         self._output_names = {port.name for port in self._outputs}
         self._takes_bfloat16 = any(port.dtype == "bfloat16" for port in self._ports.values())
         self._metadata = parsed.metadata()
@@ -166,8 +167,12 @@ class Session:
 
     def _pairs(self, feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
         self._require_dict(feed)
-        pairs = []
+        pairs: list[tuple[str, Any]] = []
         for name, value in feed.items():
+            # A decoder is given scores of its own results for each token.
+            if type(value) is _native.Tensor and name in self._tensor_names:
+                pairs.append((name, value))
+                continue
             port = self._port(name)
             if value is None and port.is_optional:
                 continue
