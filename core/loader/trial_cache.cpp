@@ -11,7 +11,7 @@ namespace backplane::core {
 namespace {
 
 // A record is a digest and then its fields, each with one of these letters before it and a NUL.
-enum Tag : char {
+enum class Tag : char {
   library = 'l',
   loaded = 'm',
   name = 'n',
@@ -80,35 +80,38 @@ std::string digest_of(const std::string& record, std::string_view fields,
   return digest.finish();
 }
 
-std::string encode(const Verdict& verdict) {
+std::string fields_of(const Verdict& verdict) {
   std::string fields;
-  const auto add = [&](Tag tag, const auto& value) { fields += concat(char{tag}, value, '\0'); };
-  for (const std::string& path : verdict.files.libraries) add(library, path);
-  for (const std::string& path : verdict.loaded) add(loaded, path);
+  const auto add = [&](Tag tag, const auto& value) {
+    fields += concat(static_cast<char>(tag), value, '\0');
+  };
+  for (const std::string& path : verdict.files.libraries) add(Tag::library, path);
+  for (const std::string& path : verdict.loaded) add(Tag::loaded, path);
   for (const DeviceVerdict& device : verdict.devices) {
-    add(name, std::string_view(device.description.name));
-    add(traits, device.description.traits);
-    add(memory, device.description.memory);
-    if (device.usable()) add(passed, "");
+    add(Tag::name, std::string_view(device.description.name));
+    add(Tag::traits, device.description.traits);
+    add(Tag::memory, device.description.memory);
+    if (device.usable()) add(Tag::passed, "");
   }
   return fields;
 }
 
-Verdict decode(std::string_view fields) {
+Verdict verdict_from(std::string_view fields) {
   Verdict verdict;
   for (const std::string& field : split(fields, '\0')) {
+    const auto tag = static_cast<Tag>(field[0]);
     const std::string value = field.substr(1);
-    if (field[0] == library) verdict.files.libraries.push_back(value);
-    if (field[0] == loaded) verdict.loaded.push_back(value);
-    if (field[0] == name) verdict.devices.emplace_back();
+    if (tag == Tag::library) verdict.files.libraries.push_back(value);
+    if (tag == Tag::loaded) verdict.loaded.push_back(value);
+    if (tag == Tag::name) verdict.devices.emplace_back();
     if (verdict.devices.empty()) continue;
     DeviceVerdict& device = verdict.devices.back();
     bp_device_description& described = device.description;
     described.size = sizeof described;
-    if (field[0] == name) copy_text(value, described.name, sizeof described.name);
-    if (field[0] == traits) described.traits = std::uint32_t(parse_number(value).value_or(0));
-    if (field[0] == memory) described.memory = parse_number(value).value_or(0);
-    if (field[0] == passed) device.settled = true;
+    if (tag == Tag::name) copy_text(value, described.name, sizeof described.name);
+    if (tag == Tag::traits) described.traits = std::uint32_t(parse_number(value).value_or(0));
+    if (tag == Tag::memory) described.memory = parse_number(value).value_or(0);
+    if (tag == Tag::passed) device.settled = true;
   }
   return verdict;
 }
@@ -141,7 +144,7 @@ std::optional<Verdict> recall_trial(const std::string& record, const Candidate& 
   const std::size_t end = text.find('\0');
   if (end == std::string::npos) return std::nullopt;
   const std::string_view fields = std::string_view(text).substr(end + 1);
-  Verdict verdict = decode(fields);
+  Verdict verdict = verdict_from(fields);
   if (text.substr(0, end) != digest_of(record, fields, candidate, verdict)) return std::nullopt;
   return verdict;
 } catch (const FileError&) {
@@ -149,7 +152,7 @@ std::optional<Verdict> recall_trial(const std::string& record, const Candidate& 
 }
 
 void store_trial(const std::string& record, const Candidate& candidate, const Verdict& verdict) {
-  const std::string fields = encode(verdict), directory = directory_of(record);
+  const std::string fields = fields_of(verdict), directory = directory_of(record);
   write_private_file(record, digest_of(record, fields, candidate, verdict) + '\0' + fields);
   const std::string_view today = name_of(record).substr(0, name_of(record).find('-') + 1);
   for (const std::string& other : list_directory(directory).value_or(std::vector<std::string>())) {

@@ -55,7 +55,8 @@ typedef struct bp_argument {
 } bp_argument;
 
 enum {
-  /* Each result is a new buffer of the session's device. */
+  /* Each result is a new buffer of the session's device. A decoder's keys and values may share an
+   * allocation, which is freed with the last of them. */
   BP_RUN_RESULTS_ON_DEVICE = 1 << 0,
   /* The run follows what `stream` holds now, and the stream's later work follows the run. With
    * BP_RUN_RESULTS_ON_DEVICE the call then does not wait, and a later run or bp_session_trim
