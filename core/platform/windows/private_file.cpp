@@ -14,11 +14,16 @@ bool is_private(const File& file) {
   DWORD size = 0;
   PSID owner = nullptr;
   BOOL defaulted = FALSE;
-  return GetKernelObjectSecurity(handle_of(file.descriptor()), OWNER_SECURITY_INFORMATION, security,
-                                 room, &size) &&
-         GetSecurityDescriptorOwner(security, &owner, &defaulted) && owner != nullptr &&
-         GetTokenInformation(opened, TokenOwner, ours, room, &size) &&
-         EqualSid(owner, reinterpret_cast<const TOKEN_OWNER*>(ours)->Owner);
+  if (!GetKernelObjectSecurity(handle_of(file.descriptor()), OWNER_SECURITY_INFORMATION, security,
+                               room, &size) ||
+      !GetSecurityDescriptorOwner(security, &owner, &defaulted) || owner == nullptr) {
+    return false;
+  }
+  // What an elevated process makes belongs to the administrators, and not to its user.
+  return (GetTokenInformation(opened, TokenUser, ours, room, &size) &&
+          EqualSid(owner, reinterpret_cast<const TOKEN_USER*>(ours)->User.Sid)) ||
+         (GetTokenInformation(opened, TokenOwner, ours, room, &size) &&
+          EqualSid(owner, reinterpret_cast<const TOKEN_OWNER*>(ours)->Owner));
 }
 
 void write_private_file(const std::string& path, std::string_view text) {
