@@ -2,7 +2,8 @@
 //
 //   run|train PRECISION SHAPE[,SHAPE...] FOLDER
 //
-// and for each times FOLDER/model.onnx on the GPU, and writes a line of JSON.
+// and for each times FOLDER/model.onnx and writes a line of JSON. Its argument is the device,
+// which is cuda without one.
 #include <backplane/train.hpp>
 #include <iostream>
 #include <map>
@@ -48,7 +49,7 @@ std::string time_training(const Trainer& trainer, std::vector<Input> inputs,
   return concat(R"({"loss":)", loss, R"(,"median_ms":)", median, '}');
 }
 
-std::string time_case(const Runtime& runtime, std::istream& line) {
+std::string time_case(const Runtime& runtime, const char* device_name, std::istream& line) {
   const std::map<std::string, bp_precision> precisions{{"f32", BP_PRECISION_F32},
                                                        {"tf32", BP_PRECISION_TF32},
                                                        {"f16", BP_PRECISION_F16},
@@ -56,7 +57,7 @@ std::string time_case(const Runtime& runtime, std::istream& line) {
   std::string verb, name, shapes, folder;
   std::getline(line >> verb >> name >> shapes >> std::ws, folder);
   const bp_precision precision = precisions.at(name);
-  const Device device = runtime.open("cuda");
+  const Device device = runtime.open(device_name);
   const Model model = Model::load(folder + "/model.onnx");
   std::vector<Input> inputs;
   std::istringstream list(shapes);
@@ -75,13 +76,13 @@ std::string time_case(const Runtime& runtime, std::istream& line) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
   std::string text;
   try {
     const Runtime runtime;
     while (std::getline(std::cin, text)) {
       std::istringstream line(text);
-      std::cout << time_case(runtime, line) << '\n' << std::flush;
+      std::cout << time_case(runtime, argc > 1 ? argv[1] : "cuda", line) << '\n' << std::flush;
     }
   } catch (const std::exception& error) {
     std::cerr << text << ": " << error.what() << '\n';

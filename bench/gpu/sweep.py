@@ -3,6 +3,8 @@
 PyTorch's side is prepared in several processes at once. Then everything is timed in turn: the
 median of 30 calls, each followed by a wait, with PyTorch's replayed as a graph. The worst cases
 come first.
+
+With --device, that device is timed against our CUDA plugin, and PyTorch only gives the results.
 """
 
 import argparse
@@ -62,7 +64,9 @@ def time_pytorch(names: list[str], root: Path, compiles: bool, jobs: int) -> dic
         return {name: figures for worker in workers for name, figures in worker.result().items()}
 
 
-def time_backplane(build: Path, root: Path, theirs: dict[str, Figures]) -> dict[str, Figures]:
+def time_backplane(
+    build: Path, device: str, root: Path, theirs: dict[str, Figures]
+) -> dict[str, Figures]:
     """A case that ends the process is left out, and the rest get a new one."""
     left = list(theirs)
     found: dict[str, Figures] = {}
@@ -73,11 +77,20 @@ def time_backplane(build: Path, root: Path, theirs: dict[str, Figures]) -> dict[
             + f" {root / name}"
             for name in left
         ]
-        runner = build / "bench/gpu_sweep"
-        done = subprocess.run([runner], input="\n".join(jobs), text=True, stdout=subprocess.PIPE)
+        runner = [str(build / "bench/gpu_sweep"), device]
+        done = subprocess.run(runner, input="\n".join(jobs), text=True, stdout=subprocess.PIPE)
         lines = done.stdout.splitlines()
         found |= {name: json.loads(line) for name, line in zip(left, lines, strict=False)}
         left = left[len(lines) + 1 :]
+    return found
+
+
+def time_cuda_as_rival(build: Path, root: Path, theirs: dict[str, Figures]) -> dict[str, Figures]:
+    """Its profiles are kept as cuda.txt, since the other device's take their place."""
+    found = time_backplane(build, "cuda", root, theirs)
+    (root / "cuda.json").write_text(json.dumps(found))
+    for name in found:
+        (root / name / "profile.txt").replace(root / name / "cuda.txt")
     return found
 
 
@@ -92,7 +105,12 @@ def error_of(name: str, folder: Path, ours: Figures, theirs: Figures) -> float:
     return peer.relative_error(found, np.load(folder / "expected.npy"))
 
 
-def report(root: Path, ours: dict[str, Figures], theirs: dict[str, Figures]) -> list[str]:
+def report(
+    root: Path,
+    ours: dict[str, Figures],
+    theirs: dict[str, Figures],
+    cuda: dict[str, Figures] | None,
+) -> list[str]:
     """Prints a table for each group of cases, and gives those whose results are wrong."""
     groups: dict[str, list[tuple[float, str]]] = {}
     wrong = []
@@ -100,6 +118,8 @@ def report(root: Path, ours: dict[str, Figures], theirs: dict[str, Figures]) -> 
         case, other = CASES[name], theirs[name]
         is_int8 = case.kind == "int8"
         rival = ours.get(name.removesuffix(".int8"), own) if is_int8 else other
+        if cuda is not None:
+            rival = cuda[name]
         error = error_of(name, root / name, own, other)
         tolerance = (
             INT8_TOLERANCE if is_int8 else max(TOLERANCES[case.precision], 2 * other["error"])
@@ -111,7 +131,7 @@ def report(root: Path, ours: dict[str, Figures], theirs: dict[str, Figures]) -> 
         group = f"network, {case.precision}" if case.kind == "network" else case.kind
         groups.setdefault(group, []).append((speed, f"| {name} | {cells} |"))
     for group, rows in groups.items():
-        rival_name = "Our float16" if group == "int8" else "PyTorch"
+        rival_name = "CUDA" if cuda is not None else "Our float16" if group == "int8" else "PyTorch"
         print(f"\n| {group} | {rival_name}, ms | Backplane, ms | Speed | Error |")
         print("|---|---|---|---|---|", *(text for _, text in sorted(rows)), sep="\n")
         mean = statistics.geometric_mean(speed for speed, _ in rows)
@@ -123,6 +143,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("build", type=Path, help="a build with the benchmarks")
     parser.add_argument("patterns", nargs="*", default=["*"], help="of cases' names or kinds")
+    parser.add_argument("--device", help="such as vulkan, to time against our CUDA plugin")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--eager", action="store_true", help="compile nothing, for a quick look")
     parser.add_argument("--keep", type=Path, help="for the models, figures and each one's profile")
@@ -135,11 +156,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
         root.mkdir(exist_ok=True)
-        theirs = time_pytorch(names, root, not options.eager, min(options.jobs, len(names)))
+        compiles = not options.eager and not options.device
+        theirs = time_pytorch(names, root, compiles, min(options.jobs, len(names)))
         (root / "pytorch.json").write_text(json.dumps(theirs))
-        ours = time_backplane(options.build, root, theirs)
+        cuda = None
+        if options.device:
+            cuda = time_cuda_as_rival(options.build, root, theirs)
+            theirs = {name: theirs[name] for name in cuda}
+        ours = time_backplane(options.build, options.device or "cuda", root, theirs)
         (root / "backplane.json").write_text(json.dumps(ours))
-        failed = report(root, ours, theirs) + [name for name in names if name not in ours]
+        failed = report(root, ours, theirs, cuda) + [name for name in names if name not in ours]
     if failed:
         print("wrong or not run:", *failed, file=sys.stderr)
     return 1 if failed else 0
