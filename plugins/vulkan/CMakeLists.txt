@@ -29,7 +29,8 @@ endforeach()
 target_include_directories(backplane_vulkan_headers SYSTEM INTERFACE ${headers})
 
 set(shaders attention attention_decoding attention_splits gather gemm-I32-DOT gemm-I32
-            gemm_splits-I32 gemv kv_cache normalization source top_k)
+            gemm_splits-I32 gemv group_norm kv_cache normalization resampling sliding_windows
+            source top_k)
 foreach(type F32 F64 I64)
   list(APPEND shaders elementwise-${type} elementwise-${type}-CHAIN elementwise-${type}-FUNCTIONS
        gemm-${type} gemm_splits-${type} reduction-${type} scan-${type} scatter-${type} windows-${type})
@@ -55,9 +56,10 @@ backplane_add_shaders(backplane_vulkan_shaders ${shaders})
 # All that needs no device. The tests use it too.
 add_library(backplane_vulkan_lowering OBJECT
   kernels/elementwise.cpp kernels/layout.cpp
-  lower/attention.cpp lower/builder.cpp lower/elementwise.cpp lower/gemm.cpp lower/kv_cache.cpp
-  lower/lower.cpp lower/lowering.cpp lower/matmul.cpp lower/movement.cpp lower/reduction.cpp
-  lower/schedule.cpp lower/tilings.cpp lower/windows.cpp)
+  lower/attention.cpp lower/builder.cpp lower/convolution.cpp lower/elementwise.cpp lower/epilogue.cpp
+  lower/gemm.cpp lower/group_norm.cpp lower/kv_cache.cpp lower/lower.cpp lower/lowering.cpp
+  lower/matmul.cpp lower/movement.cpp lower/reduction.cpp lower/resampling.cpp lower/schedule.cpp
+  lower/tilings.cpp lower/windows.cpp)
 target_include_directories(backplane_vulkan_lowering PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(backplane_vulkan_lowering PUBLIC Backplane::abi)
 backplane_batch(backplane_vulkan_lowering)

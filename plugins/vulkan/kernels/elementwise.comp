@@ -17,31 +17,32 @@ PARAMETERS(ElementwiseParameters);
 DEFINE_OFFSETS(offsets_of, p.axes)
 
 CONSTANT(0) bool IS_WIDE = false;  // Whether a thread has four elements, or one.
-CONSTANT(1) bool IS_PADDED = false;
-CONSTANT(2) bool IS_UNSIGNED = false;
-CONSTANT(3) uint RESULT = BP_F32;
-CONSTANT(4) uint NODE_COUNT = 0;
+CONSTANT(1) int TURNS = 1;         // How many times it has that many.
+CONSTANT(2) bool IS_PADDED = false;
+CONSTANT(3) bool IS_UNSIGNED = false;
+CONSTANT(4) uint RESULT = BP_F32;
+CONSTANT(5) uint NODE_COUNT = 0;
 // A leaf is its element type | its access << 4, or 0.
-CONSTANT(5) uint LEAF0 = 0;
-CONSTANT(6) uint LEAF1 = 0;
-CONSTANT(7) uint LEAF2 = 0;
-CONSTANT(8) uint LEAF3 = 0;
-CONSTANT(9) uint LEAF4 = 0;
-CONSTANT(10) uint LEAF5 = 0;
-CONSTANT(11) uint LEAF6 = 0;
+CONSTANT(6) uint LEAF0 = 0;
+CONSTANT(7) uint LEAF1 = 0;
+CONSTANT(8) uint LEAF2 = 0;
+CONSTANT(9) uint LEAF3 = 0;
+CONSTANT(10) uint LEAF4 = 0;
+CONSTANT(11) uint LEAF5 = 0;
+CONSTANT(12) uint LEAF6 = 0;
 // A node is its operator | three values << 8, 13 and 18 | a type to round to << 23.
-CONSTANT(12) uint NODE0 = 0;
-CONSTANT(13) uint NODE1 = 0;
-CONSTANT(14) uint NODE2 = 0;
-CONSTANT(15) uint NODE3 = 0;
-CONSTANT(16) uint NODE4 = 0;
-CONSTANT(17) uint NODE5 = 0;
-CONSTANT(18) uint NODE6 = 0;
-CONSTANT(19) uint NODE7 = 0;
-CONSTANT(20) uint NODE8 = 0;
-CONSTANT(21) uint NODE9 = 0;
-CONSTANT(22) uint NODE10 = 0;
-CONSTANT(23) uint NODE11 = 0;
+CONSTANT(13) uint NODE0 = 0;
+CONSTANT(14) uint NODE1 = 0;
+CONSTANT(15) uint NODE2 = 0;
+CONSTANT(16) uint NODE3 = 0;
+CONSTANT(17) uint NODE4 = 0;
+CONSTANT(18) uint NODE5 = 0;
+CONSTANT(19) uint NODE6 = 0;
+CONSTANT(20) uint NODE7 = 0;
+CONSTANT(21) uint NODE8 = 0;
+CONSTANT(22) uint NODE9 = 0;
+CONSTANT(23) uint NODE10 = 0;
+CONSTANT(24) uint NODE11 = 0;
 
 T4 read_leaf(uint leaf, int i, int offset, int lanes) {
   const uint type = leaf & 15u, access = leaf >> 4;
@@ -192,10 +193,9 @@ T4 rounded(T4 x, uint type) {
 #define NODE(i, node) \
   if (i < NODE_COUNT) y = values[max_chain_leaves + i] = rounded(APPLY(node), node >> 23)
 
-void main() {
-  const int position = global_index();
-  if (position >= p.axes.count) return;
-  const Offsets offsets = offsets_of(position);
+const int last = max_operands - 1;
+
+Bits evaluate(int position, Offsets offsets) {
   int lanes = IS_WIDE ? 4 : 1;
   if (IS_PADDED) {
     int rest = position;
@@ -232,10 +232,26 @@ void main() {
 #ifdef I64
   if (IS_UNSIGNED && RESULT <= BP_BF16) bits.low = encode_float(vec4(u64vec4(y)), RESULT);
 #endif
-  const int last = max_operands - 1;
-  if (IS_WIDE) {
-    write4(at[last], offsets[last], size_of(RESULT), bits);
-  } else {
-    write(at[last], offsets[last], size_of(RESULT), uvec2(bits.low.x, bits.high.x));
+  return bits;
+}
+
+void main() {
+  const int first = group_index() * TURNS * THREADS + int(gl_LocalInvocationID.x);
+  if (first >= p.axes.count) return;
+  // All loads come before the first store, which for all that the compiler knows may change them.
+  int positions[TURNS];
+  Offsets offsets[TURNS];
+  Bits bits[TURNS];
+  [[unroll]] for (int i = 0; i < TURNS; ++i) {
+    positions[i] = first + i * THREADS < p.axes.count ? first + i * THREADS : first;
+    offsets[i] = offsets_of(positions[i]);
+  }
+  [[unroll]] for (int i = 0; i < TURNS; ++i) bits[i] = evaluate(positions[i], offsets[i]);
+  [[unroll]] for (int i = 0; i < TURNS; ++i) {
+    if (IS_WIDE) {
+      write4(at[last], offsets[i][last], size_of(RESULT), bits[i]);
+    } else {
+      write(at[last], offsets[i][last], size_of(RESULT), uvec2(bits[i].low.x, bits[i].high.x));
+    }
   }
 }

@@ -28,8 +28,11 @@ Dispatch evaluate_padded(const FusedElementwise& code, const View& y, std::size_
       code.exprs.size() == 1 && is_long_function(code.exprs[0].op, code.element);
   const bool is_wide = !is_function && has_vectors(p.axes, result_slot, y.offset);
 
-  std::vector<Setting> settings{is_wide, is_padded, code.element == BP_U64, y.element,
-                                code.exprs.size()};
+  // One turn has too few bytes in flight to keep a large GPU's memory busy.
+  int turns = !is_function && p.axes.count >= (is_wide ? 1 << 20 : 1 << 18) ? 2 : 1;
+
+  std::vector<Setting> settings{
+      is_wide, turns, is_padded, code.element == BP_U64, y.element, code.exprs.size()};
   for (std::size_t i = 0; i < code.leaves.size(); ++i) {
     const auto& [view, number] = code.leaves[i];
     p.lane_strides[i] = p.axes.strides[0][i];
@@ -52,13 +55,20 @@ Dispatch evaluate_padded(const FusedElementwise& code, const View& y, std::size_
                           round_to << 23);
   }
   if (is_wide) widen(p.axes);
+  const auto is_transposed = [&](const FusedElementwise::Leaf& leaf) {
+    return leaf.view && leaf.view.distinct_count() == y.count() && leaf.view.order() != y.order();
+  };
+  if (const auto leaf = std::ranges::find_if(code.leaves, is_transposed);
+      leaf != code.leaves.end() && !is_padded)
+    tile_for(p.axes, static_cast<std::size_t>(leaf - code.leaves.begin()));
 
   const bool is_chain = code.exprs.size() > 1 || code.leaves.size() > leaves_of_one_node;
   const std::string shader = shader_for("elementwise", code.element) + (is_function ? "_functions"
                                                                         : is_chain  ? "_chain"
                                                                                     : "");
   return Dispatch(shader, settings, p)
-      .for_each(p.axes.count, static_cast<std::int64_t>(4 * (code.leaves.size() + 1)));
+      .for_each(divide_up(p.axes.count, std::int64_t{turns} * default_threads) * default_threads,
+                4 * (std::ssize(code.leaves) + 1) * turns);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // What the GEMM shaders share: where the operands' elements lie, and the epilogue. Operands: a, b,
-// the weights' scale and zero, a's zero, bias, residual, y.
+// the scale of the weights or of the sums, the weights' zero, a's zero, bias, residual, y.
 #ifdef F32
 #include "activation.glsl"
 #endif
@@ -59,7 +59,7 @@ void locate_tile(int tile_m, int tile_n) {
 // These give an element's offset, and whether it lies in the tensor, rather than in the padding or
 // past the end.
 bool locate_a(int line, int along, out int offset) {
-  bool is_inside = line < (A_ALONG_K ? p.m : end_k) && along < (A_ALONG_K ? end_k : p.m);
+  bool is_inside = line < (A_ALONG_K ? p.lines : end_k) && along < (A_ALONG_K ? end_k : p.m);
   if (A_KIND == operand_matrix) {
     offset = a_start + line * p.a.line_stride + (A_IS_VECTOR ? along : along * p.a.run_stride);
     return is_inside;
@@ -134,6 +134,16 @@ vec4 dequantized(int row, int k) {
 
 int offset_in_y(int m, int n) { return y_start + m * (IS_SPLIT ? p.n : p.y_stride) + n; }
 
+// What the sums of four columns from n on are multiplied by, after their bias.
+T4 gain_at(int n) {
+#ifdef F32
+  if (IS_SPLIT || RESIDUAL == 0 || B_KIND == operand_blocks) return vec4(1);
+  return SCALE != 0 ? gather4(at[2], first_channel + n, 1, p.n - n, SCALE) : vec4(p.gain);
+#else
+  return T4(1);
+#endif
+}
+
 // What is added to the sums of four columns from n on.
 T4 bias_at(int n) {
   if (BIAS == 0 || n >= p.n) return T4(0);
@@ -148,7 +158,8 @@ T4 bias_at(int n) {
 T4 residual_at(int m, int n) {
   if (RESIDUAL == 0) return T4(0);
   if (n >= p.n) n = 0;
-  return load_some(at[6], offset_in_y(min(m, p.m - 1), n), RESIDUAL, Y_IS_VECTOR, p.n - n);
+  return load_some(at[6], y_start + min(m, p.m - 1) * p.residual_stride + n, RESIDUAL, Y_IS_VECTOR,
+                   p.n - n);
 }
 
 // Stores four results, of which the addends are a part already.
@@ -169,5 +180,5 @@ void activate_and_store(int m, int n, T4 y) {
 }
 
 void finish(int m, int n, T4 sums) {
-  activate_and_store(m, n, sums + bias_at(n) + residual_at(m, n));
+  activate_and_store(m, n, (sums + bias_at(n)) * gain_at(n) + residual_at(m, n));
 }

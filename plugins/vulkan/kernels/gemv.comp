@@ -9,6 +9,8 @@
 CONSTANT(19) int ROWS = 1;
 CONSTANT(20) int TEAM = 32;
 CONSTANT(21) int CHUNK = 8;
+// If a is to go through an RMS norm, the type of its scale, which takes the place of a's zero.
+CONSTANT(22) uint NORM = 0;
 
 const bool is_blocks = B_KIND == operand_blocks;
 
@@ -32,9 +34,10 @@ void main() {
   const int n = 4 * (group_index() * (THREADS / TEAM) + thread_index() / TEAM);
   y_start = first_channel = 0;
   // The addends are on their way while the weights are read.
-  const vec4 addends = member < ROWS ? bias_at(n) + residual_at(member, n) : vec4(0);
-  vec4 sums[ROWS];
-  [[unroll]] for (int m = 0; m < ROWS; ++m) sums[m] = vec4(0);
+  const vec4 gain = gain_at(n);
+  const vec4 addends = member < ROWS ? bias_at(n) * gain + residual_at(member, n) : vec4(0);
+  vec4 sums[ROWS], squares[ROWS];
+  [[unroll]] for (int m = 0; m < ROWS; ++m) sums[m] = squares[m] = vec4(0);
 
   for (int k = member * CHUNK; k < p.k; k += TEAM * CHUNK) {
     uvec4 words[4];
@@ -50,11 +53,17 @@ void main() {
     [[unroll]] for (int m = 0; m < ROWS; ++m) {
       const int start = min(m, p.m - 1) * p.a.line_stride + k;
       vec4 partial = vec4(0);
-      uvec4 a_words;
+      uvec4 a_words, norm_words;
       [[unroll]] for (int quad = 0; quad < CHUNK / 4; ++quad) {
         if (A == BP_F32 || quad % 2 == 0)
           a_words = Word4(address_of(at[0], start + 4 * quad, size_of(A))).value;
-        const vec4 x = quad_of(a_words, quad, A);
+        vec4 x = quad_of(a_words, quad, A);
+        if (NORM != 0) {
+          if (NORM == BP_F32 || quad % 2 == 0)
+            norm_words = Word4(address_of(at[4], k + 4 * quad, size_of(NORM))).value;
+          squares[m] += x * x;
+          x *= quad_of(norm_words, quad, NORM);
+        }
         [[unroll]] for (int j = 0; j < 4; ++j) {
           const int bit = 4 * quad * BITS;
           const vec4 w = is_blocks ? unscaled(words[j][bit / 32 % 4] >> bit % 32, zeros[j])
@@ -67,8 +76,10 @@ void main() {
   }
   vec4 own = vec4(0);
   [[unroll]] for (int m = 0; m < ROWS; ++m) {
-    const vec4 total = team_sum(sums[m], TEAM);
+    vec4 total = team_sum(sums[m], TEAM);
+    if (NORM != 0)
+      total *= inversesqrt(team_sum(vec4(lane_sum(squares[m])), TEAM).x / p.k + p.epsilon);
     if (member == m) own = total;
   }
-  if (member < ROWS) activate_and_store(member, n, own + addends);
+  if (member < ROWS) activate_and_store(member, n, own * gain + addends);
 }

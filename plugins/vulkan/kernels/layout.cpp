@@ -58,10 +58,38 @@ bool has_vectors(const Axes& axes, std::size_t operand, std::int64_t offset) {
   return common % 4 == 0;
 }
 
-void widen(Axes& axes) {
-  axes.count /= 4;
-  axes.extents[0] = divisor(axes.extents[0].value / 4);
-  for (int& stride : axes.strides[0]) stride *= 4;
+void widen(Axes& axes, int lanes) {
+  axes.count /= lanes;
+  axes.extents[0] = divisor(axes.extents[0].value / lanes);
+  for (int& stride : axes.strides[0]) stride *= lanes;
+}
+
+void tile_for(Axes& axes, std::size_t operand) {
+  int across = 1;
+  while (across < axes.rank && axes.strides[across][operand] != 1) ++across;
+  if (across >= axes.rank || axes.rank + 2 > max_axes || axes.strides[0][operand] <= 4) return;
+  const auto side = [&](int axis, int most) {
+    const int extent = axes.extents[axis].value;
+    while (extent % most != 0) --most;
+    return most;
+  };
+  const int sides[] = {side(0, 8), side(across, 64)};
+  if (sides[0] < 4 || sides[1] < 4) return;
+
+  const Axes plain = axes;
+  axes.rank = 0;
+  const auto add = [&](int axis, int extent, int step) {
+    if (extent == 1) return;
+    for (int i = 0; i < max_operands; ++i)
+      axes.strides[axes.rank][i] = plain.strides[axis][i] * step;
+    axes.extents[axes.rank++] = divisor(extent);
+  };
+  add(0, sides[0], 1);
+  add(across, sides[1], 1);
+  for (int axis = 0; axis < plain.rank; ++axis) {
+    const int step = axis == 0 ? sides[0] : axis == across ? sides[1] : 1;
+    add(axis, plain.extents[axis].value / step, step);
+  }
 }
 
 }  // namespace backplane::vulkan

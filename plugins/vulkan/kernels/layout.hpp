@@ -20,7 +20,10 @@ Axes walk(const Shape& shape, const Order& order, Span<const Shape> operands);
 
 /// Whether the operand's elements can be taken four at a time along the innermost axis.
 bool has_vectors(const Axes& axes, std::size_t operand, std::int64_t offset);
-/// Makes each position stand for four along the innermost axis.
-void widen(Axes& axes);
+/// Makes each position stand for several along the innermost axis.
+void widen(Axes& axes, int lanes = 4);
+/// If the operand is contiguous along another axis than the innermost, makes the walk go through
+/// tiles of the two, so that neighbouring threads share cache lines of each operand.
+void tile_for(Axes& axes, std::size_t operand);
 
 }  // namespace backplane::vulkan

@@ -19,10 +19,19 @@ void subgroup_sync() {
                  gl_SemanticsAcquireRelease);
 }
 
+// The thread's first run of a tile. Eight threads write shared memory at a time. If they have
+// several lines, those lie so far apart that they are in different banks.
+uint first_slot(uint runs) {
+  const uint thread = uint(thread_index()) % uint(THREADS);
+  if ((runs != 2 && runs != 4) || THREADS % 32 != 0) return thread;
+  return thread - thread % (8 * runs) + (thread % 8 / runs * runs + thread / 8 % runs) * runs +
+         thread % runs;
+}
+
 // Visits the thread's runs of a tile, as `line` and `run`, and counts them in `i`.
 #define EACH_RUN(lines, runs, statement)                                        \
   [[unroll]] for (int i = 0; i < (lines * runs + THREADS - 1) / THREADS; ++i) { \
-    const uint slot = uint(i * THREADS) + uint(thread_index()) % uint(THREADS); \
+    const uint slot = uint(i * THREADS) + first_slot(runs);                     \
     const int line = int(slot / uint(runs)), run = int(slot % uint(runs));      \
     if (lines * runs % THREADS == 0 || line < lines) statement;                 \
   }

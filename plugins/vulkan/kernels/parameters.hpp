@@ -57,6 +57,12 @@ struct IndexingParameters {
   int update_stride;
 };
 
+struct ResamplingParameters {
+  Axes axes;       ///< With the offsets of x, y, and each tap's index and weight.
+  int extents[2];  ///< Of the axes of x that the taps choose along.
+  int strides[2];
+};
+
 struct ReductionParameters {
   Axes kept;
   Axes reduced;
@@ -123,7 +129,25 @@ struct WindowParameters {
   int channels;
   int counts_pads;
   ActivationParameters activation;
+  int y_stride;  ///< Along the last axis, for a thread with several results.
 };
+
+struct GroupNormParameters {
+  int pixels;
+  int channels;
+  int group;    ///< Channels that share their mean and variance.
+  int columns;  ///< Threads side by side, each with four channels.
+  int parts;    ///< Workgroups that share a channel's pixels.
+  int part_length;
+  int x_strides[2];  ///< Of pictures and of pixels.
+  int y_strides[2];
+  float epsilon;
+  ActivationParameters activation;
+};
+
+const uint pass_moments = 0U;
+const uint pass_coefficients = 1U;
+const uint pass_results = 2U;
 
 /// What a GEMM's operand is.
 const uint operand_matrix = 0U;
@@ -149,6 +173,7 @@ struct GemmParameters {
   int m;
   int n;
   int k;
+  int lines;  ///< Of a. There are more than m if a halo lies between the rows of a picture.
   int tiles_m;
   int tiles_n;
   int splits;  ///< Workgroups that share the sums of a tile.
@@ -156,10 +181,14 @@ struct GemmParameters {
   GemmOperand a;
   GemmOperand b;
   int y_stride;
+  int residual_stride;
+  float gain;
+  float epsilon;  ///< Of the norm that a GEMV applies to a.
   ActivationParameters activation;
 
   WindowAxis window[3];
   Divisor channels;
+  int row_length;  ///< With a halo, how many of a row's positions are results.
 
   Divisor block;
   int blocks;  ///< In a row of weights.

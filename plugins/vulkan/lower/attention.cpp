@@ -20,7 +20,7 @@ struct Attention {
                              written,
                              static_cast<bool>(lengths),
                              static_cast<bool>(visible),
-                             has_granule(4)};
+                             has_granule(4) && y.shape[3] % 4 == 0};
     all.insert(all.end(), own.begin(), own.end());
     return all;
   }
@@ -31,26 +31,26 @@ struct Attention {
 
 /// How attention_matrices.comp fits a device.
 struct FlashTiling {
-  int depth, width, keys, subgroups, shared_runs;
+  int depth, width, keys, block, subgroups, shared_runs;
 };
 
-std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, std::int64_t depth,
-                                               std::int64_t width) {
+std::optional<FlashTiling> choose_flash_tiling(const Capabilities& gpu, const Attention& a) {
+  // A thread's registers hold its share of the queries, and of this many of their sums.
+  constexpr std::int64_t max_width = 160;
   const MatrixShape& matrix = gpu.matrices;
-  if (!matrix || gpu.subgroup < matrix.m || depth % 8 != 0 || width % 8 != 0 ||
-      std::max(depth, width) > 256) {
-    return std::nullopt;
-  }
+  const std::int64_t depth = a.k.shape[3], width = a.v.shape[3];
+  if (!matrix || matrix.k % matrix.n != 0 || depth > max_flash_depth) return std::nullopt;
   FlashTiling t{static_cast<int>(round_up(depth, matrix.k)),
-                static_cast<int>(round_up(width, matrix.n)), 0,
-                std::min(4, default_threads / gpu.subgroup), 0};
-  // A thread holds its part of a query's scores in registers, and packs them eight at a time.
-  const int parts = gpu.subgroup / matrix.m;
-  for (t.keys = gpu.is_software ? 16 : std::min(64, 32 * parts);
-       t.keys >= std::max({8 * parts, matrix.n, matrix.k}); t.keys /= 2) {
-    const int strip = matrix.m * std::max(t.keys / 4 + 1, t.keys / 8 + matrix.n / 4 + 2);
-    t.shared_runs = std::max(t.keys * (t.depth / 8 + t.width / 8 + 2) + t.subgroups * strip,
-                             t.subgroups * matrix.m * (t.depth / 8 + 1));
+                static_cast<int>(round_up(divide_up(width, divide_up(width, max_width)), matrix.n)),
+                0,
+                1,
+                std::min(4, default_threads / gpu.subgroup),
+                0};
+  t.keys = gpu.is_software ? 16 : t.depth + t.width > 256 ? 32 : 64;
+  for (; t.keys >= matrix.k; t.keys /= 2) {
+    t.shared_runs = (2 + t.subgroups) * matrix.m * (matrix.k / 4 + 1) +
+                    std::max(t.keys * (t.depth / 8 + t.width / 8 + 2),
+                             t.subgroups * t.block * matrix.m * (t.depth / 8 + 1));
     if (t.shared_runs * vector_bytes <= gpu.shared_bytes) return t;
   }
   return std::nullopt;
@@ -65,7 +65,7 @@ AttentionParameters parameters_of(NodeView node, const Attention& a) {
   p.queries = narrow(a.q.shape[2]);
   p.keys = narrow(a.k.shape[2]);
   p.depth = narrow(a.k.shape[3]);
-  p.width = narrow(a.v.shape[3]);
+  p.width = narrow(a.y.shape[3]);
   std::ranges::transform(Ints(a.q.strides).first(3), p.q_strides, narrow);
   std::ranges::transform(Ints(a.k.strides).first(3), p.k_strides, narrow);
   std::ranges::transform(Ints(a.v.strides).first(3), p.v_strides, narrow);
@@ -83,13 +83,14 @@ AttentionParameters parameters_of(NodeView node, const Attention& a) {
 void emit_flash(Lowering& lowering, const Attention& a, const AttentionParameters& p,
                 const FlashTiling& t) {
   const MatrixShape& matrix = lowering.gpu().matrices;
-  const std::int64_t groups =
-      a.q.shape[0] * a.q.shape[1] * divide_up(p.queries, std::int64_t{t.subgroups} * matrix.m);
+  const std::int64_t groups = a.q.shape[0] * a.q.shape[1] *
+                              divide_up(p.queries, std::int64_t{t.subgroups} * t.block * matrix.m) *
+                              divide_up(p.width, t.width);
   lowering.emit(
       "attention matrices", {a.q, a.k, a.v, a.lengths, a.mask, a.visible}, a.y,
       Dispatch("attention_matrices",
                a.settings(a.y.element, {matrix.m, matrix.n, matrix.k, t.depth, t.width, t.keys,
-                                        !lowering.gpu().is_software, t.shared_runs}),
+                                        t.block, !lowering.gpu().is_software, t.shared_runs}),
                p)
           .in_groups(groups, t.subgroups * lowering.gpu().subgroup, a.work() / 2));
 }
@@ -148,22 +149,35 @@ void lower_attention(Lowering& lowering, NodeView node) {
   if (is_cached) a.lengths = lowering.operand(node, 3);
   const Shape scores{a.q.shape[0], a.q.shape[1], a.q.shape[2], a.k.shape[2]};
   const std::size_t first_mask = is_cached ? 4 : 3;
-  if (const View mask = lowering.operand(node, first_mask)) a.mask = mask.broadcast(scores);
+  if (View mask = lowering.operand(node, first_mask)) {
+    // Threads read neighbouring keys.
+    if (mask.rank() > 0 && mask.varies_along(mask.rank() - 1) && mask.strides.back() != 1) {
+      for (std::size_t axis = 0; axis < mask.rank(); ++axis) {
+        if (!mask.varies_along(axis)) mask.shape[axis] = 1;
+      }
+      mask = lowering.dense(mask);
+    }
+    a.mask = mask.broadcast(scores);
+  }
   if (const View visible = lowering.operand(node, first_mask + 1))
     a.visible = visible.broadcast(scores);
 
   // A cache is never converted, since most of it may not be in use.
   const bool is_narrow = lowering.factor_element(node, a.q.shape[3], {a.q, a.k, a.v}) == BP_F16;
+  const bool is_in_runs = a.k.shape[3] % 8 == 0 && a.v.shape[3] % 8 == 0;
   const bool suits_matrices =
-      is_narrow && a.q.shape[2] > 4 && (!is_cached || a.k.element == BP_F16);
+      is_narrow && a.q.shape[2] > 4 &&
+      (is_cached
+           ? is_in_runs && a.k.element == BP_F16
+           : is_in_runs || std::max({a.q.count(), a.k.count(), a.v.count()}) <= max_elements / 8);
   const std::optional<FlashTiling> flash =
-      suits_matrices ? choose_flash_tiling(lowering.gpu(), a.k.shape[3], a.v.shape[3])
-                     : std::nullopt;
+      suits_matrices ? choose_flash_tiling(lowering.gpu(), a) : std::nullopt;
   const bp_element shared = a.k.element == a.v.element ? a.k.element : bp_element{BP_F32};
   for (View* each : {&a.q, &a.k, &a.v}) {
     const bp_element element = flash ? bp_element{BP_F16} : each == &a.q ? a.q.element : shared;
     const bool is_readable = flash ? granule(*each, 3) % 8 == 0 : each->is_contiguous_along(3);
-    if (each->element != element || !is_readable) *each = lowering.arranged(*each, element);
+    if (each->element != element || !is_readable)
+      *each = lowering.arranged(*each, element, row_major(4), flash ? 8 : 1);
   }
 
   // With the heads of a token together, joining them afterwards moves nothing.

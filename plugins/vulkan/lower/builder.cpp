@@ -29,6 +29,12 @@ View Builder::splat(bp_element element, Number value) {
 }
 
 void Builder::emit(std::string label, Views reads, const View& y, Dispatch dispatch) {
+  for (const View& read : reads) {
+    if (const auto found = postponed_.extract(read.storage)) {
+      PostponedNorm& norm = found.mapped();
+      emit("norm", {norm.x, norm.scale, View{}}, norm.y, std::move(norm.dispatch));
+    }
+  }
   add_step(std::move(label), reads, {y});
   dispatches_.push_back(std::move(dispatch));
 }
@@ -38,6 +44,19 @@ void Builder::emit(std::string label, const FusedElementwise& code, const View& 
   std::ranges::transform(code.leaves, reads.begin(), &FusedElementwise::Leaf::view);
   emit(std::move(label), reads, y, evaluate(code, y));
   for (const View& read : reads) allow_in_place(read, y);
+}
+
+void Builder::postpone(PostponedNorm norm) {
+  const std::uint32_t storage = norm.y.storage;
+  postponed_.emplace(storage, std::move(norm));
+}
+
+const PostponedNorm* Builder::postponed(const View& rows) const {
+  const auto found = postponed_.find(rows.storage);
+  if (found == postponed_.end()) return nullptr;
+  const View& y = found->second.y;
+  const std::int64_t length = y.shape.back();
+  return y.reshaped({y.count() / length, length}) == rows ? &found->second : nullptr;
 }
 
 void Builder::emit_conversion(const View& from, const View& to, Dispatch dispatch) {

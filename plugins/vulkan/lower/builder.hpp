@@ -10,6 +10,13 @@ namespace backplane::vulkan {
 using kit::channels_last;
 using kit::row_major;
 
+/// An RMS norm of dense rows.
+struct PostponedNorm {
+  View x, scale, y;
+  float epsilon;
+  Dispatch dispatch;
+};
+
 /// The kit's planner, with dispatches for its steps and with weights on a GPU.
 class Builder : public kit::Planner {
  public:
@@ -20,6 +27,11 @@ class Builder : public kit::Planner {
   /// The shader's operands are the reads, and then y.
   void emit(std::string label, Views reads, const View& y, Dispatch dispatch);
   void emit(std::string label, const FusedElementwise& code, const View& y);
+  /// Emits the step only when another one reads y, which must be no output of the graph. Until
+  /// then, a kernel may do its work along with its own.
+  void postpone(PostponedNorm norm);
+  /// Null unless the view is rows that a postponed norm makes.
+  const PostponedNorm* postponed(const View& rows) const;
   /// Converts as CAST does.
   void copy(const View& from, const View& to) override;
   void fill(Number value, const View& to);
@@ -50,6 +62,7 @@ class Builder : public kit::Planner {
   Target& target_;
   std::vector<Dispatch> dispatches_;
   std::unordered_map<std::string, View> arranged_;
+  std::unordered_map<std::uint32_t, PostponedNorm> postponed_;  ///< By the storage of y.
 };
 
 }  // namespace backplane::vulkan

@@ -143,8 +143,8 @@ void Lowering::lower_chain(const kit::Chain& chain) {
   });
   const Order order =
       order_for(tensor, is_only_reshaped ? row_major(shape.size()) : order_of(chain));
-  const View y = shape == chain.shape ? allocate_strided(tensor, element, order)
-                                      : allocate(element, shape, order);
+  const View y =
+      shape == chain.shape ? place(tensor, element, order) : allocate(element, shape, order);
   ChainWriter(*this, chain, shape, order).write(chain.values.size() - 1, y);
   define(tensor, y.broadcast(chain.shape));
 }

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "lower/tilings.hpp"
-
 namespace backplane::vulkan {
 namespace {
 
@@ -21,17 +19,20 @@ class GemmWriter {
         m_(g_.y.shape[g_.y.rank() - 2]),
         n_(g_.y.shape.back()),
         batch_(g_.y.count() / (m_ * n_)),
-        work_(static_cast<double>(g_.y.count()) * static_cast<double>(g_.k)) {}
+        lines_(g_.halo.taps > 1 ? m_ / g_.row_length * g_.window[2].positions.value : m_),
+        work_(static_cast<double>(g_.y.count()) * static_cast<double>(g_.k * g_.halo.taps)) {}
 
   void write() {
-    if (const int chunk = gemv_chunk()) return write_gemv(chunk);
+    if (const int chunk = gemv_chunk()) {
+      take_norm(chunk);
+      return write_gemv(chunk);
+    }
     const bool has_halves =
         g_.a.view.element == BP_F16 && (g_.b.view.element == BP_F16 || g_.may_narrow_blocks);
     if (has_halves && gpu_.matrices) {
-      if (const std::optional<Tiling> tiling =
-              choose_tiling(gpu_, {m_, n_, g_.k, batch_, g_.a.along_k, g_.b.along_k})) {
-        return write_on_matrices(*tiling);
-      }
+      const GemmShape shape{lines_, n_, g_.k, batch_, g_.a.along_k, g_.b.along_k, g_.halo};
+      if (const std::optional<TilingChoice> choice = choose_tiling(gpu_, shape))
+        return write_on_matrices(choice->tiling, shape);
     }
     write_tiled();
   }
@@ -55,6 +56,19 @@ class GemmWriter {
                : 0;
   }
 
+  /// Makes a GEMV read what an RMS norm would have, unless it is so large that a step is cheaper.
+  void take_norm(int chunk) {
+    const PostponedNorm* const norm = lowering_.postponed(g_.a.view);
+    const auto fills_vectors = [&](const View& view) {
+      return chunk * view.element_size() % vector_bytes == 0;
+    };
+    if (norm == nullptr || work_ > 0x1p26 || !fills_vectors(norm->x) || !fills_vectors(norm->scale))
+      return;
+    g_.a = Factor::of(norm->x.reshaped({m_, g_.k}).value());
+    norm_scale_ = norm->scale;
+    epsilon_ = norm->epsilon;
+  }
+
   void write_gemv(int chunk) {
     // Large teams keep loads in flight where there are few columns.
     const std::int64_t teams = divide_up(n_, 4), busy = std::int64_t{1024} * gpu_.cores;
@@ -62,22 +76,24 @@ class GemmWriter {
                                 max_gemv_rows, default_threads);
     if (gpu_.is_software) team = 32;
     const int threads = std::max(team, 128);
-    Dispatch dispatch("gemv",
-                      settings(1, false, {power_of_two_for(m_, 1, max_gemv_rows), team, chunk}),
-                      parameters());
+    Dispatch dispatch(
+        "gemv",
+        settings(1, false,
+                 {power_of_two_for(m_, 1, max_gemv_rows), team, chunk, norm_scale_.element}),
+        parameters());
     emit(" gemv", g_.y,
          std::move(dispatch).in_groups(divide_up(teams, threads / team), threads,
                                        work_ * work_per_element));
   }
 
-  void write_on_matrices(const Tiling& tiling) {
+  void write_on_matrices(const Tiling& tiling, const GemmShape& whole) {
     const MatrixShape& shape = gpu_.matrices;
     constexpr double speedup = 8;
     work_ /= speedup;
-    write_tiles(
-        "gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
-        {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m, tiling.block_n,
-         tiling.block_k, tiling.stages, tiling.shared_runs(shape, g_.a.along_k, g_.b.along_k)});
+    write_tiles("gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
+                {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m,
+                 tiling.block_n, tiling.block_k, tiling.stages, g_.halo.taps, g_.halo.dilation,
+                 tiling.shared_runs(shape, whole)});
   }
 
   void write_tiled() {
@@ -108,13 +124,13 @@ class GemmWriter {
   void write_tiles(const std::string& name, const char* kind, int run, const MatrixShape& tile,
                    int threads, Span<const Setting> own) {
     GemmParameters p = parameters();
-    p.tiles_m = static_cast<int>(divide_up(m_, tile.m));
+    p.tiles_m = static_cast<int>(divide_up(lines_, tile.m));
     p.tiles_n = static_cast<int>(divide_up(n_, tile.n));
     const std::int64_t tiles = batch_ * p.tiles_m * p.tiles_n, turns = divide_up(g_.k, tile.k);
     std::int64_t splits =
         turns >= 12 && 2 * tiles <= gpu_.cores ? std::min(2 * gpu_.cores / tiles, turns / 3) : 1;
-    splits =
-        std::min(std::max(splits, divide_up(g_.k, max_split_length)), max_elements / g_.y.count());
+    splits = std::min(std::max(splits, divide_up(g_.k * g_.halo.taps, max_split_length)),
+                      max_elements / g_.y.count());
     p.split_length = static_cast<int>(divide_up(turns, splits) * tile.k);
     p.splits = static_cast<int>(divide_up(g_.k, p.split_length));
 
@@ -125,7 +141,7 @@ class GemmWriter {
          Dispatch(name, settings(run, is_split, own), p)
              .in_groups(tiles * p.splits, threads, work_));
     if (!is_split) return;
-    const View scale = g_.a_zero ? g_.scale : View{};
+    const View scale = g_.b.kind == operand_blocks ? View{} : g_.scale;
     g_.a = {sums, operand_matrix, true, 0, 1, n_};
     g_.b = {};
     g_.a_zero = g_.b_zero = {};
@@ -154,13 +170,14 @@ class GemmWriter {
     if (is_split) {
       all.insert(all.end(), {sum_element(), n_ % 4 == 0, 0, 0, 0});
     } else {
-      const bool is_vector =
-          std::gcd(std::gcd(granule(g_.y, g_.y.rank() - 1), g_.bias.offset), g_.residual.offset) %
-              4 ==
-          0;
+      const bool is_vector = std::gcd(std::gcd(granule(g_.y, g_.y.rank() - 1), g_.bias.offset),
+                                      std::gcd(g_.residual.offset, g_.residual_stride)) %
+                                 4 ==
+                             0;
       // The integer shader stores a scaled sum as its bits.
-      all.insert(all.end(), {g_.scale && !is_blocks ? bp_element{BP_I32} : g_.y.element, is_vector,
-                             g_.bias.element, g_.residual.element, activation_code(g_.activation)});
+      all.insert(all.end(),
+                 {g_.scale && sum_element() == BP_I32 ? bp_element{BP_I32} : g_.y.element,
+                  is_vector, g_.bias.element, g_.residual.element, activation_code(g_.activation)});
     }
     all.insert(all.end(), {is_split, g_.is_transposed_conv, static_cast<bool>(g_.a_zero),
                            is_split && !is_blocks ? 0 : g_.scale.element, g_.zeros, g_.bits});
@@ -180,9 +197,14 @@ class GemmWriter {
     p.m = static_cast<int>(m_);
     p.n = static_cast<int>(n_);
     p.k = static_cast<int>(g_.k);
+    p.lines = static_cast<int>(lines_);
+    p.row_length = static_cast<int>(g_.row_length);
     p.a = {static_cast<int>(g_.a.line_stride), static_cast<int>(g_.a.run_stride)};
     p.b = {static_cast<int>(g_.b.line_stride), static_cast<int>(g_.b.run_stride)};
     p.y_stride = static_cast<int>(g_.y.strides[rank]);
+    p.residual_stride = g_.residual_stride != 0 ? static_cast<int>(g_.residual_stride) : p.y_stride;
+    p.epsilon = epsilon_;
+    p.gain = g_.gain;
     p.activation = activation_parameters(g_.activation);
     std::ranges::copy(g_.window, p.window);
     p.channels = divisor(g_.channels);
@@ -196,18 +218,21 @@ class GemmWriter {
 
   void emit(const char* kind, const View& y, Dispatch dispatch) {
     const bool is_last = y == g_.y;
-    lowering_.emit(concat(label_, kind),
-                   {g_.a.view, g_.b.view, g_.scale, g_.b_zero, g_.a_zero,
-                    is_last ? g_.bias : View{}, is_last ? g_.residual : View{}},
-                   y, std::move(dispatch));
+    lowering_.emit(
+        concat(label_, kind),
+        {g_.a.view, g_.b.view, g_.scale, g_.b_zero, norm_scale_ ? norm_scale_ : g_.a_zero,
+         is_last ? g_.bias : View{}, is_last ? g_.residual : View{}},
+        y, std::move(dispatch));
   }
 
   Lowering& lowering_;
   const Capabilities& gpu_;
   const char* label_;
   Gemm g_;
-  std::int64_t m_, n_, batch_;
+  std::int64_t m_, n_, batch_, lines_;
   double work_;
+  View norm_scale_;
+  float epsilon_ = 0;
 };
 
 }  // namespace
@@ -225,37 +250,16 @@ Factor Factor::of(const View& matrices) {
           Ints(matrices.strides).first(rows)};
 }
 
-void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm) {
-  GemmWriter(lowering, label, gemm).write();
+void Gemm::take_over(const Fusion& fusion) {
+  bias = fusion.epilogue.bias;
+  residual = fusion.epilogue.residual;
+  activation = fusion.epilogue.activation;
+  gain = fusion.gain;
+  if (fusion.gains) scale = fusion.gains;
 }
 
-Fusion find_fusion(const Lowering& lowering, NodeView node, Layout sums, std::size_t channel_axis,
-                   const View& bias) {
-  const auto declared = [&](const Epilogue& epilogue) {
-    return lowering.graph().type(epilogue.result).element;
-  };
-  // Nothing may follow a CAST that rounds.
-  Epilogue start = Epilogue::after(node, bias);
-  if (const Epilogue widened = lowering.with_cast(start); declared(widened) == BP_F32)
-    start = widened;
-
-  const auto with_addends = [&] {
-    return kit::with_addends(
-        lowering, start, sums, channel_axis,
-        [](const View& vector) { return vector.is_contiguous_along(0); },
-        [](const View&) { return true; });
-  };
-  bool fits_f16 = sums.element == BP_F16;
-  Epilogue epilogue = with_addends();
-  // A residual that was not narrowed may not fit, and then neither does the sum.
-  if (!epilogue.residual && sums.element != declared(start)) {
-    sums.element = declared(start);
-    epilogue = with_addends();
-    fits_f16 = fits_f16 && !epilogue.residual;
-  }
-  epilogue = lowering.with_cast(
-      kit::with_activation(lowering, epilogue, [](const kit::Activation&) { return true; }));
-  return {epilogue, lowering.stored(epilogue.result, fits_f16)};
+void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm) {
+  GemmWriter(lowering, label, gemm).write();
 }
 
 void add_quantization(Lowering& lowering, NodeView node, Gemm& gemm) {
@@ -264,18 +268,6 @@ void add_quantization(Lowering& lowering, NodeView node, Gemm& gemm) {
   gemm.scale = lowering.operand(node, 4);
   if (lowering.is_narrowed(gemm.scale)) gemm.scale = lowering.arranged(gemm.scale, BP_F32);
   gemm.bias = lowering.operand(node, 5);
-}
-
-uint activation_code(const kit::Activation& activation) {
-  using enum kit::Activation::Kind;
-  static_assert(relu == activation_relu && gelu_tanh == activation_gelu_tanh &&
-                sigmoid == activation_sigmoid && clamp == activation_clamp &&
-                gelu == activation_gelu && tanh == activation_tanh);
-  return activation ? activation.kind | (activation.is_gate ? activation_gate : 0) : 0;
-}
-
-ActivationParameters activation_parameters(const kit::Activation& activation) {
-  return {activation.slope, activation.shift, activation.low, activation.high};
 }
 
 }  // namespace backplane::vulkan

@@ -3,11 +3,10 @@
 
 #include <array>
 
-#include "lower/lowering.hpp"
+#include "lower/epilogue.hpp"
+#include "lower/tilings.hpp"
 
 namespace backplane::vulkan {
-
-using kit::Epilogue;
 
 /// A tensor's windows along three spatial axes, of which the first ones may be trivial.
 using Window = std::array<WindowAxis, 3>;
@@ -32,12 +31,17 @@ struct Gemm {
   View y;  ///< [batch..., m, n], contiguous along n.
   View bias = {}, residual = {};
   kit::Activation activation = {};
+  std::int64_t residual_stride = 0;  ///< Between its rows, if that is not as in y.
+  float gain = 1;  ///< Of the sums and the bias. A float product's `scale` stands in for it.
   bool has_groups = false;  ///< Whether each of the batch has n channels of its own.
 
   // For im2col.
   Window window = {};
   std::int64_t channels = 1;
   bool is_transposed_conv = false;
+  /// With a halo, k and the window stand for one of its taps, and each row of b has them in turn.
+  Halo halo = {};
+  std::int64_t row_length = 1;  ///< How many of the window's last positions are then results.
 
   // For quantized factors.
   View a_zero = {}, b_zero = {}, scale = {};
@@ -45,6 +49,8 @@ struct Gemm {
   std::int64_t block = 1;
   uint zeros = zero_middle;
   bool may_narrow_blocks = false;
+
+  void take_over(const Fusion& fusion);
 };
 
 void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm);
@@ -52,18 +58,7 @@ void emit_gemm(Lowering& lowering, const char* label, const Gemm& gemm);
 /// Products with up to this many rows are bound by reading the weights.
 inline constexpr std::int64_t max_gemv_rows = 8;
 
-/// What a float product takes over, and the element type of its result. `sums` is how it lies, in
-/// the type of its factors.
-struct Fusion {
-  Epilogue epilogue;
-  bp_element element;
-};
-Fusion find_fusion(const Lowering& lowering, NodeView node, Layout sums, std::size_t channel_axis,
-                   const View& bias = {});
 /// Gives a QUANTIZED_MATMUL's or QUANTIZED_CONV's other inputs to the Gemm.
 void add_quantization(Lowering& lowering, NodeView node, Gemm& gemm);
-
-uint activation_code(const kit::Activation& activation);
-ActivationParameters activation_parameters(const kit::Activation& activation);
 
 }  // namespace backplane::vulkan

@@ -73,6 +73,17 @@ std::string why_not_held(const Capabilities& gpu, bp_op op, const TensorType& ty
   return "";
 }
 
+/// Whether attention's expansion would run on matrices where its kernel cannot, with scores that
+/// take no more than a small share of any GPU's memory.
+bool is_faster_as_products(const Capabilities& gpu, GraphView graph, NodeView node) {
+  const TensorType q = node.input_type(0);
+  const double scores = static_cast<double>(q.count()) / static_cast<double>(q.shape[3]) *
+                        static_cast<double>(node.input_type(1).shape[2]);
+  return gpu.matrices && node.op() != BP_OP_CACHED_ATTENTION && q.shape[3] > max_flash_depth &&
+         (q.element == BP_F16 || graph.precision() == BP_PRECISION_F16) && q.shape[2] >= 64 &&
+         scores <= 0x1p26;
+}
+
 std::string why_not_windowed(NodeView node) {
   constexpr std::int64_t longest = 1 << 24;
   for (std::uint32_t i = 0; i < node.attribute_count(); ++i) {
@@ -87,7 +98,9 @@ std::string why_not_windowed(NodeView node) {
 
 }  // namespace
 
-void Lowering::lower(NodeView node) { rule_for(node.op())(*this, node); }
+void Lowering::lower(NodeView node) {
+  if (!lower_group_norm(*this, node)) rule_for(node.op())(*this, node);
+}
 
 std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView node) {
   const bp_op op = node.op();
@@ -107,6 +120,12 @@ std::string why_not_lowered(const Capabilities& gpu, GraphView graph, NodeView n
       std::max(node.input_type(1).shape[3], node.input_type(2).shape[3]) > max_head_length) {
     return concat("the Vulkan plugin's attention takes heads of up to ", max_head_length,
                   " elements");
+  }
+  if (kind == BP_CLASS_ATTENTION && is_faster_as_products(gpu, graph, node)) {
+    return concat(
+        "the Vulkan plugin's attention in float16 is slower than its matrix products for heads of "
+        "over ",
+        max_flash_depth, " elements");
   }
   const bool has_window =
       kind == BP_CLASS_CONVOLUTION || kind == BP_CLASS_POOLING || op == BP_OP_QUANTIZED_CONV;

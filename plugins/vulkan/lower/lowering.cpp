@@ -32,7 +32,7 @@ Lowering::Lowering(GraphView source, Span<kit::Constant* const> constants, Targe
     const bp_op op = node.op();
     std::uint8_t passed = 0;
     if (kit::is_view(op)) passed = host | product;
-    if (op == BP_OP_CONCAT || op == BP_OP_PAD || op == BP_OP_MAX_POOL)
+    if (op == BP_OP_CONCAT || op == BP_OP_PAD || op == BP_OP_MAX_POOL || op == BP_OP_SLICE)
       passed = host | product | convolution;
     const bool convolves = bp_op_class_of(op) == BP_CLASS_CONVOLUTION || op == BP_OP_QUANTIZED_CONV;
     for (std::size_t i = 0; i < node.inputs().size(); ++i) {
@@ -49,7 +49,10 @@ bool Lowering::fits_f16(std::uint32_t tensor) const {
     const double size = std::abs(scalar->real);
     return size == 0 || (size >= 1e-3 && size <= 8);
   }
-  const View& values = known(tensor);
+  return fits_f16(known(tensor));
+}
+
+bool Lowering::fits_f16(const View& values) const {
   return is_narrowed(values) || values.element == BP_BOOL ||
          magnitude(values).value_or(INFINITY) <= 256;
 }
@@ -83,6 +86,13 @@ kit::Epilogue Lowering::with_cast(kit::Epilogue epilogue) const {
 Order Lowering::order_for(std::uint32_t tensor, const Order& preferred) const {
   if (is_output(tensor)) return row_major(preferred.size());
   return (destinations_[tensor] & convolution) != 0 ? channels_last(preferred.size()) : preferred;
+}
+
+View Lowering::place(std::uint32_t tensor, bp_element element, const Order& order) {
+  // The other readers lose little if the part is whole vectors.
+  const Shape shape = graph().type(tensor).shape;
+  const bool may_share = !order.empty() && shape[order.back()] % 16 == 0;
+  return allocate_strided(tensor, element, order, may_share);
 }
 
 View Lowering::result(NodeView node, const Order& preferred, bool fits_f16) {

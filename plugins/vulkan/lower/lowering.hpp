@@ -16,6 +16,7 @@ class Lowering final : public Builder {
   bool is_narrowed(const View& view) const { return narrows() && view.element == BP_F16; }
   /// Whether sums and products with the tensor are no more likely to overflow than the model's own.
   bool fits_f16(std::uint32_t tensor) const;
+  bool fits_f16(const View& values) const;
   /// The element type to keep a tensor in.
   bp_element stored(std::uint32_t tensor, bool fits_f16) const;
   /// The element type in which a product with sums of that length takes its factors.
@@ -27,6 +28,8 @@ class Lowering final : public Builder {
 
   /// How a tensor should lie if its maker would rather have that order.
   Order order_for(std::uint32_t tensor, const Order& preferred) const;
+  /// Memory for a tensor whose kernel can write any strides: its part of a concatenation, if any.
+  View place(std::uint32_t tensor, bp_element element, const Order& order);
   /// Allocates and defines a node's first output.
   View result(NodeView node, const Order& preferred, bool fits_f16 = false);
 
@@ -57,6 +60,8 @@ void lower_bitcast(Lowering& lowering, NodeView node);
 void lower_concat(Lowering& lowering, NodeView node);
 void lower_pad(Lowering& lowering, NodeView node);
 void lower_gather(Lowering& lowering, NodeView node);
+/// Whether the GATHER starts to resize or pad pictures, which is then lowered.
+bool lower_resampling(Lowering& lowering, NodeView node);
 void lower_gather_elements(Lowering& lowering, NodeView node);
 void lower_scatter(Lowering& lowering, NodeView node);
 
@@ -64,6 +69,8 @@ void lower_reduce(Lowering& lowering, NodeView node);
 void lower_cumulative_sum(Lowering& lowering, NodeView node);
 void lower_top_k(Lowering& lowering, NodeView node);
 void lower_normalization(Lowering& lowering, NodeView node);  ///< Softmax and the norms.
+/// Whether the node starts a group or instance norm, which is then lowered.
+bool lower_group_norm(Lowering& lowering, NodeView node);
 
 void lower_matmul(Lowering& lowering, NodeView node);  ///< Also QUANTIZED_MATMUL.
 void lower_block_matmul(Lowering& lowering, NodeView node);
@@ -78,5 +85,7 @@ void lower_head_move(Lowering& lowering, NodeView node);  ///< ROTARY and CACHE_
 
 /// Attention with longer heads is left to its expansion.
 inline constexpr std::int64_t max_head_length = 512;
+/// Only heads of up to this length are multiplied on cooperative matrices.
+inline constexpr std::int64_t max_flash_depth = 256;
 
 }  // namespace backplane::vulkan

@@ -28,10 +28,11 @@ Epilogue add_result(Lowering& lowering, NodeView node, bp_element factors, Gemm&
   const TensorType type = node.output_type();
   Fusion fusion{Epilogue::after(node), type.element};
   if (is_float(factors)) {
-    fusion = find_fusion(lowering, node, Layout::dense(factors, type.shape), type.rank() - 1);
-    gemm.bias = fusion.epilogue.bias;
-    gemm.residual = fusion.epilogue.residual;
-    gemm.activation = fusion.epilogue.activation;
+    const Residuals residuals =
+        gemm.b.kind == operand_blocks ? Residuals::dense : Residuals::after_gain;
+    fusion =
+        find_fusion(lowering, node, Layout::dense(factors, type.shape), type.rank() - 1, residuals);
+    gemm.take_over(fusion);
   }
   gemm.y = lowering.allocate(fusion.element, type.shape);
   return fusion.epilogue;

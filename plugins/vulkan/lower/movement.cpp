@@ -79,8 +79,17 @@ void lower_reshape(Lowering& lowering, NodeView node) {
   const View x = lowering.operand(node, 0);
   const bp_element element =
       lowering.is_constant(x) ? x.element : lowering.stored(tensor, lowering.is_narrowed(x));
-  lowering.define(tensor,
-                  lowering.reshaped(lowering.arranged(x, element), node.output_type().shape));
+  // If it only joins axes, as a shuffle of pixels or channels does, the result may lie in any
+  // order.
+  const Shape shape = node.output_type().shape;
+  const Order order = lowering.order_for(tensor, row_major(shape.size()));
+  const View wanted{Layout::dense(element, shape, order)};
+  if (!lowering.is_constant(x) && order != row_major(shape.size()) && wanted.reshaped(x.shape)) {
+    const View y = lowering.allocate(element, shape, order);
+    lowering.copy(x, y.reshaped(x.shape).value());
+    return lowering.define(tensor, y);
+  }
+  lowering.define(tensor, lowering.reshaped(lowering.arranged(x, element), shape));
 }
 
 void lower_bitcast(Lowering& lowering, NodeView node) {
@@ -111,6 +120,7 @@ void lower_pad(Lowering& lowering, NodeView node) {
 }
 
 void lower_gather(Lowering& lowering, NodeView node) {
+  if (lower_resampling(lowering, node)) return;
   View x = lowering.operand(node, 0);
   const View indices = lowering.operand(node, 1);
   const std::uint32_t tensor = node.outputs()[0];

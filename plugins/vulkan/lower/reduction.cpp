@@ -21,33 +21,39 @@ void emit_reduction(Lowering& lowering, int combine, std::int64_t mean_of, const
   ReductionParameters p{};
   p.kept = walk(y.shape, x.order(), {x.strides, y.strides});
   p.reduced = walk(reduced, x.order(), {x.strides});
-  const int results = p.kept.count, terms = p.reduced.count;
+  const int all_results = p.kept.count, terms = p.reduced.count;
+  const auto is_in_quads = [](const auto& strides) { return strides[0] % 4 == 0; };
+  const bool is_wide = has_vectors(p.kept, 0, x.offset) && has_vectors(p.kept, 1, y.offset) &&
+                       std::ranges::all_of(p.reduced.strides, is_in_quads);
   // Neighbouring threads should read neighbouring elements.
   p.teams_adjacent =
       p.kept.rank > 0 && std::abs(p.kept.strides[0][0]) < std::abs(p.reduced.strides[0][0]);
+  if (is_wide) widen(p.kept);
+  const int results = p.kept.count;
   const int largest_team =
-      default_threads / (p.teams_adjacent != 0 ? power_of_two_for(results, 1, 32) : 1);
+      default_threads /
+      (p.teams_adjacent != 0 ? power_of_two_for(results, 1, is_wide ? 16 : 32) : 1);
   p.team = power_of_two_for(terms / 8, 1, largest_team);
 
   // More workgroups share a result where the device would idle, or a thread would take long.
   const std::int64_t blocks = divide_up(results, default_threads / p.team),
                      turns = divide_up(terms, p.team);
   const std::int64_t parts =
-      std::max({std::min(std::int64_t{4} * lowering.gpu().cores / blocks, turns / 32),
+      std::max({std::min(std::int64_t{4} * lowering.gpu().cores / blocks, turns / 16),
                 divide_up(turns, 4096)});
   p.part_length = static_cast<int>(divide_up(terms, parts));
   p.parts = static_cast<int>(divide_up(terms, p.part_length));
   p.divisor = static_cast<int>(p.parts == 1 ? mean_of : 1);
   const View target =
-      p.parts == 1 ? y : lowering.allocate(kit::compute_element(x.element), {p.parts, results});
+      p.parts == 1 ? y : lowering.allocate(kit::compute_element(x.element), {p.parts, all_results});
   lowering.emit(
       "reduce", {x}, target,
-      Dispatch(shader_for("reduction", x.element), {x.element, target.element, combine}, p)
+      Dispatch(shader_for("reduction", x.element), {x.element, target.element, combine, is_wide}, p)
           .in_groups(blocks * p.parts, default_threads,
                      static_cast<double>(x.count()) * work_per_element));
   if (p.parts > 1) {
     emit_reduction(lowering, combine, mean_of, target,
-                   {Layout::dense(y.element, {1, results}), y.storage, y.offset});
+                   {Layout::dense(y.element, {1, all_results}), y.storage, y.offset});
   }
 }
 
@@ -147,12 +153,25 @@ void lower_normalization(Lowering& lowering, NodeView node) {
   const std::int64_t per_thread = rows >= std::int64_t{8} * lowering.gpu().cores ? 24 : 4;
   int team = power_of_two_for(length / per_thread, 1, default_threads);
   if (lowering.gpu().is_software) team = length <= 256 ? 8 : default_threads;
-  lowering.emit(
-      is_softmax ? "softmax" : "norm", {x, scale, bias}, y,
-      Dispatch(
-          "normalization",
-          {node.op(), x.element, scale.element, bias.element, y.element, length % 4 == 0, team}, p)
-          .for_each(rows * team, 4 * divide_up(length, team)));
+  const std::int64_t quads = divide_up(length, std::int64_t{4} * team);
+  const std::int64_t held = quads <= 8 && !lowering.gpu().is_software ? quads : 0;
+  Dispatch dispatch = Dispatch("normalization",
+                               {node.op(), x.element, scale.element, bias.element, y.element,
+                                length % 4 == 0, team, held},
+                               p)
+                          .for_each(rows * team, 4 * divide_up(length, team));
+  const auto is_product = [&](std::uint32_t reader) {
+    const bp_op op = lowering.graph().node(reader).op();
+    return op == BP_OP_MATMUL || op == BP_OP_BLOCK_MATMUL;
+  };
+  // In decoding, one more step costs more than it does to normalize in each of a GEMV's teams.
+  if (node.op() == BP_OP_RMS_NORM && rows <= 2 && scale && !bias &&
+      !lowering.is_output(epilogue.result) &&
+      std::ranges::all_of(lowering.readers(epilogue.result), is_product)) {
+    lowering.postpone({x, scale, y, p.epsilon, std::move(dispatch)});
+  } else {
+    lowering.emit(is_softmax ? "softmax" : "norm", {x, scale, bias}, y, std::move(dispatch));
+  }
   lowering.define_fused(epilogue, y);
 }
 

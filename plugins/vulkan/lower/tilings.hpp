@@ -7,6 +7,17 @@
 
 namespace backplane::vulkan {
 
+/// The last axis of a convolution's window, if all of its taps read one tile of a.
+struct Halo {
+  int taps = 1, dilation = 1;
+};
+
+struct GemmShape {
+  std::int64_t m, n, k, batch;  ///< With a halo, m counts the lines of a, and k is for one tap.
+  bool a_along_k = true, b_along_k = true;
+  Halo halo = {};
+};
+
 struct Tiling {
   int grid_m, grid_n;             ///< Subgroups.
   int block_m, block_n, block_k;  ///< Matrices for each of them.
@@ -17,15 +28,15 @@ struct Tiling {
   }
   int threads(const Capabilities& gpu) const { return grid_m * grid_n * gpu.subgroup; }
   /// Of sixteen bytes.
-  int shared_runs(const MatrixShape& matrix, bool a_along_k, bool b_along_k) const;
+  int shared_runs(const MatrixShape& matrix, const GemmShape& gemm) const;
 };
 
-struct GemmShape {
-  std::int64_t m, n, k, batch;
-  bool a_along_k, b_along_k;
+struct TilingChoice {
+  Tiling tiling;
+  double time;  ///< An estimate, good only for comparing.
 };
 
 /// Nothing if none fits the device.
-std::optional<Tiling> choose_tiling(const Capabilities& gpu, const GemmShape& gemm);
+std::optional<TilingChoice> choose_tiling(const Capabilities& gpu, const GemmShape& gemm);
 
 }  // namespace backplane::vulkan

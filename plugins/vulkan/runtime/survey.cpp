@@ -106,6 +106,9 @@ class Examiner {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
     if (core.shaderFloat16 == 0 || core.vulkanMemoryModel == 0 || own.cooperativeMatrix == 0)
       return;
+    const auto subgroups = properties<VkPhysicalDeviceVulkan11Properties>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    if ((subgroups.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT) == 0) return;
     const auto list = instance_.find<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
         "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     const auto suits = [](std::uint32_t extent) { return extent == 8 || extent == 16; };

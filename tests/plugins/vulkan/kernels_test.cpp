@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "plugins/cuda/decoder_layer.hpp"
+#include "plugins/vulkan/picture_layers.hpp"
 
 namespace backplane::testing {
 namespace {
@@ -74,6 +75,70 @@ TEST_F(VulkanKernels, ResidualBlocksAndDepthwiseLayers) {
     net.output(
         net.convolve(concatenate({mixed * sigmoid(mixed), relu(net.convolve(x, 16, 1))}, 1), 8, 3));
   });
+}
+
+TEST_F(VulkanKernels, TapsThatShareATileStayWithinTheirRows) {
+  check(
+      [&](Net& net) {
+        const Value x = net.data({2 * scale, 24, 23 * scale, 37});
+        net.output(net.convolve(x, 40, 3, 1, 1));
+        net.output(net.convolve(x, 3, 3, 1, 0, 2));
+        net.output(conv(x, net.weight({48, 8, 2, 5}, 0.1F),
+                        {{BP_ATTR_PADS, {0, 1, 1, 4}}, {BP_ATTR_GROUPS, 3}}));
+      },
+      {BP_PRECISION_F16});
+}
+
+TEST_F(VulkanKernels, SlidingWindowsMeetEveryEdge) {
+  check([&](Net& net) {
+    const Value x = relu(net.convolve(net.data({2 * scale, 8, 39, 29}), 96, 1));
+    for (const std::int64_t group : {1, 4, 8}) {
+      net.output(conv(x, net.weight({96, group, 3, 3}, 0.2F), net.weight({96}),
+                      {{BP_ATTR_PADS, {1, 2, 1, 0}},
+                       {BP_ATTR_GROUPS, 96 / group},
+                       {BP_ATTR_STRIDES, {group == 4 ? 2 : 1}}}));
+    }
+    const Value odd = net.convolve(x, 35, 1);
+    net.output(node(BP_OP_AVG_POOL, {odd}, {{BP_ATTR_WINDOW, {3, 3}}, {BP_ATTR_PADS, {1}}}));
+    const Value pooled =
+        node(BP_OP_MAX_POOL, {x - 1.0},
+             {{BP_ATTR_WINDOW, {3, 3}}, {BP_ATTR_PADS, {1}}, {BP_ATTR_STRIDES, {2}}});
+    net.output(mean(pooled, {2, 3}));
+  });
+}
+
+TEST_F(VulkanKernels, GroupNormsKeepTheirDigitsBesideALargeMean) {
+  check([&](Net& net) {
+    const Value x = net.convolve(net.data({2, 8, 31 * scale, 33}), 40, 1);
+    net.output(normalized_groups(net, x, 4));
+    net.output(normalized_groups(net, x, 40));
+  });
+  check(
+      [](Net& net) {
+        const Value x = transpose(net.data({1, 50, 30, 12}) + 100.0, {0, 3, 1, 2});
+        net.output(normalized_groups(net, x, 2));
+      },
+      {BP_PRECISION_F32});
+}
+
+TEST_F(VulkanKernels, DenseBlocksAndEveryWayOfUpsampling) {
+  check([](Net& net) { dense_block(net); });
+  check([](Net& net) { upsampling(net); });
+}
+
+TEST_F(VulkanKernels, AttentionFollowsScoresThatKeepRising) {
+  check(
+      [](Net& net) {
+        constexpr std::int64_t keys = 200, depth = 20;
+        Floats ramp(keys);
+        for (std::size_t i = 0; i < ramp.size(); ++i) ramp[i] = 0.25F * static_cast<float>(i);
+        const Value q = net.data({1, 2, 70, depth}), k = net.data({1, 2, keys, depth});
+        net.output(node(BP_OP_ATTENTION,
+                        {q, k, net.data({1, 2, keys, depth}), net.weight({1, 1, 1, keys}, ramp)}));
+        net.output(
+            node(BP_OP_ATTENTION, {q, k, net.data({1, 2, keys, 168})}, {{BP_ATTR_CAUSAL, 1}}));
+      },
+      {BP_PRECISION_F16});
 }
 
 TEST_F(VulkanKernels, AnEncoderLayer) {

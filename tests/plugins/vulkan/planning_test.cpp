@@ -7,6 +7,7 @@
 #include "lower/lower.hpp"
 #include "lower/schedule.hpp"
 #include "plugins/cuda/decoder_layer.hpp"
+#include "plugins/vulkan/picture_layers.hpp"
 
 namespace backplane::testing {
 namespace {
@@ -88,7 +89,40 @@ TEST(VulkanPlanning, ADecodingStepReadsEachWeightWithAGemv) {
     EXPECT_THAT(steps, Contains(HasSubstr("gemv")).Times(8));
     EXPECT_THAT(steps, Contains("cache_update").Times(2));
     EXPECT_THAT(steps, Contains("rotary").Times(1));
+    EXPECT_THAT(steps, ::testing::Not(Contains("norm")));
   }
+}
+
+TEST(VulkanPlanning, ANormIsComputedOnceForTheProductsThatCannotApplyIt) {
+  const Recipe odd_rows = [](Net& net) {
+    const Value x = node(BP_OP_RMS_NORM, {net.data({1, 33}), net.weight({33})});
+    net.output(net.linear(x, 8));
+    net.output(net.linear(x, 16));
+  };
+  EXPECT_THAT(labels_of(lowered(odd_rows)),
+              ElementsAre("norm", "matmul matrices", "matmul matrices"));
+}
+
+TEST(VulkanPlanning, GroupNormsLeaveTheChannelsLast) {
+  const Recipe block = [](Net& net) {
+    const Value x = net.convolve(net.data({64, 8, 32, 32}), 64, 1);
+    net.output(net.convolve(normalized_groups(net, x, 8), 64, 1));
+  };
+  EXPECT_THAT(labels_of(lowered(block)),
+              ElementsAre("copy", "conv matrices", "group_norm moments", "group_norm coefficients",
+                          "group_norm", "conv matrices", "copy"));
+}
+
+TEST(VulkanPlanning, ADenseBlockIsItsProductsAlone) {
+  const Steps steps = labels_of(lowered(dense_block));
+  EXPECT_THAT(steps, Contains("copy").Times(1));
+  EXPECT_THAT(without_copies(steps), ::testing::Each(::testing::ContainsRegex("matrices|splits")));
+}
+
+TEST(VulkanPlanning, EachResizeIsOneStep) {
+  const Steps steps = labels_of(lowered(upsampling));
+  EXPECT_THAT(steps, Contains("resample").Times(2));
+  EXPECT_THAT(steps, ::testing::Not(Contains(::testing::AnyOf("gather", "elementwise"))));
 }
 
 TEST(VulkanPlanning, IntegerDotProductsAreUsedWhereTheyExist) {
