@@ -38,6 +38,12 @@ vec4 gelu(vec4 x) {
 
 vec4 gelu_tanh(vec4 x) { return x * sigmoid(x * (1.595769122 + 0.07135481627 * x * x)); }
 
+// Within 3e-5 of GELU, in half the instructions.
+vec4 gelu_fitted(vec4 x) {
+  const vec4 square = min(x * x, 49);
+  return x / (1 + exp2(x * (-2.301121339 + square * (-0.106775724 + square * 0.001014263))));
+}
+
 vec4 activate(vec4 x, uint activation, ActivationParameters with) {
   if (activation == 0) return x;
   const uint kind = activation & ~activation_gate;
@@ -48,5 +54,6 @@ vec4 activate(vec4 x, uint activation, ActivationParameters with) {
   if (kind == activation_tanh) y = hyperbolic_tangent(y);
   if (kind == activation_gelu) y = gelu(y);
   if (kind == activation_gelu_tanh) y = gelu_tanh(y);
+  if (kind == activation_gelu_fitted) y = gelu_fitted(y);
   return kind == activation ? y : x * y;
 }

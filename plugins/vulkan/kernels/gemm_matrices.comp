@@ -18,7 +18,10 @@ CONSTANT(26) int BLOCK_K = 2;
 CONSTANT(27) int STAGES = 2;  // With two, a tile is written while the last is read.
 CONSTANT(28) int TAPS = 1;
 CONSTANT(29) int DILATION = 1;
-CONSTANT(30) int SHARED_RUNS = 1;
+// How many elements of a run one load may take.
+CONSTANT(30) int A_GRAIN = 8;
+CONSTANT(31) int B_GRAIN = 8;
+CONSTANT(32) int SHARED_RUNS = 1;
 
 const int TILE_M = GRID_M * BLOCK_M * MATRIX_M, TILE_N = GRID_N * BLOCK_N * MATRIX_N;
 const int TILE_K = BLOCK_K * MATRIX_K;
@@ -38,15 +41,21 @@ const int COLUMN_TURNS = STRIP_QUADS / (EVEN_QUADS < SUBGROUP ? EVEN_QUADS : SUB
 
 shared uvec4 tiles[SHARED_RUNS];
 
+// Loads `grain` elements into a run, from its `first` on.
+void load_into(inout uvec4 run, int first, int grain, uint64_t base, int offset) {
+  const uint64_t address = address_of(base, offset, 2);
+  if (grain == 8) run = Word4(address).value;
+  if (grain == 4 && first == 0) run.xy = Word2(address).value;
+  if (grain == 4 && first != 0) run.zw = Word2(address).value;
+  if (grain == 2) run[first / 2] = Word(address).value;
+  if (grain == 1) run[first / 2] |= uint(Short(address).value) << first % 2 * 16;
+}
+
 uvec4 fetch_a(int line, int along) {
   uvec4 run = uvec4(0);
   int offset;
-  if (A_IS_VECTOR) {
-    if (locate_a(line, along, offset)) run = Word4(address_of(at[0], offset, 2)).value;
-  } else {
-    [[unroll]] for (int i = 0; i < 8; ++i) {
-      if (locate_a(line, along + i, offset)) run[i / 2] |= read(at[0], offset, 2).x << i % 2 * 16;
-    }
+  [[unroll]] for (int i = 0; i < 8; i += A_GRAIN) {
+    if (locate_a(line, along + i, offset)) load_into(run, i, A_GRAIN, at[0], offset);
   }
   return run;
 }
@@ -57,12 +66,8 @@ uvec4 fetch_b(int line, int along, int tap) {
   }
   uvec4 run = uvec4(0);
   int offset;
-  if (B_IS_VECTOR) {
-    if (locate_b(line, along, offset)) run = Word4(address_of(at[1], offset + tap * p.k, 2)).value;
-  } else {
-    [[unroll]] for (int i = 0; i < 8; ++i) {
-      if (locate_b(line, along + i, offset)) run[i / 2] |= read(at[1], offset, 2).x << i % 2 * 16;
-    }
+  [[unroll]] for (int i = 0; i < 8; i += B_GRAIN) {
+    if (locate_b(line, along + i, offset)) load_into(run, i, B_GRAIN, at[1], offset + tap * p.k);
   }
   return run;
 }

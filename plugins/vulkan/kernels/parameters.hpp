@@ -114,6 +114,7 @@ const uint activation_sigmoid = 3U;
 const uint activation_clamp = 4U;
 const uint activation_gelu = 5U;
 const uint activation_tanh = 6U;
+const uint activation_gelu_fitted = 7U;
 const uint activation_gate = 8U;  ///< A flag.
 
 struct ActivationParameters {

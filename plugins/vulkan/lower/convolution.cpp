@@ -219,7 +219,7 @@ void lower_conv(Lowering& lowering, NodeView node) {
   }
 
   // Odd channels, such as a picture's three, are padded with zeros to whole vectors.
-  std::int64_t multiple = element == BP_F16 && lowering.gpu().matrices ? 8 : 4;
+  std::int64_t multiple = element == BP_F16 && lowering.gpu().matrices && x.shape[1] > 4 ? 8 : 4;
   if (is_quantized || groups > 1 || std::max(x.count(), w.count()) > max_elements / multiple)
     multiple = 1;
   x = with_channels_last(lowering, x, element, multiple);

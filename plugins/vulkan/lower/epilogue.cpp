@@ -141,11 +141,12 @@ Epilogue with_any_activation(const Lowering& lowering, Epilogue epilogue) {
   return kit::with_activation(lowering, epilogue, [](const kit::Activation&) { return true; });
 }
 
-uint activation_code(const kit::Activation& activation) {
+uint activation_code(const kit::Activation& activation, bool is_narrowed) {
   using enum kit::Activation::Kind;
   static_assert(relu == activation_relu && gelu_tanh == activation_gelu_tanh &&
                 sigmoid == activation_sigmoid && clamp == activation_clamp &&
                 gelu == activation_gelu && tanh == activation_tanh);
+  if (is_narrowed && activation.kind == gelu && !activation.is_gate) return activation_gelu_fitted;
   return activation ? activation.kind | (activation.is_gate ? activation_gate : 0) : 0;
 }
 

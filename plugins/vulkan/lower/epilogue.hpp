@@ -31,7 +31,8 @@ View take_vector(const Lowering& lowering, Epilogue& epilogue, bp_op op, std::si
 /// Extends it by one of the kit's activations, or by a leaky ReLU.
 Epilogue with_any_activation(const Lowering& lowering, Epilogue epilogue);
 
-uint activation_code(const kit::Activation& activation);
+/// A result that is narrowed to float16 allows a cheaper GELU.
+uint activation_code(const kit::Activation& activation, bool is_narrowed);
 ActivationParameters activation_parameters(const kit::Activation& activation);
 
 }  // namespace backplane::vulkan

@@ -90,10 +90,11 @@ class GemmWriter {
     const MatrixShape& shape = gpu_.matrices;
     constexpr double speedup = 8;
     work_ /= speedup;
-    write_tiles("gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
-                {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m,
-                 tiling.block_n, tiling.block_k, tiling.stages, g_.halo.taps, g_.halo.dilation,
-                 tiling.shared_runs(shape, whole)});
+    write_tiles(
+        "gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
+        {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m, tiling.block_n,
+         tiling.block_k, tiling.stages, g_.halo.taps, g_.halo.dilation, std::gcd(g_.a.granule, 8),
+         std::gcd(g_.b.granule, 8), tiling.shared_runs(shape, whole)});
   }
 
   void write_tiled() {
@@ -177,7 +178,8 @@ class GemmWriter {
       // The integer shader stores a scaled sum as its bits.
       all.insert(all.end(),
                  {g_.scale && sum_element() == BP_I32 ? bp_element{BP_I32} : g_.y.element,
-                  is_vector, g_.bias.element, g_.residual.element, activation_code(g_.activation)});
+                  is_vector, g_.bias.element, g_.residual.element,
+                  activation_code(g_.activation, lowering_.is_narrowed(g_.y))});
     }
     all.insert(all.end(), {is_split, g_.is_transposed_conv, static_cast<bool>(g_.a_zero),
                            is_split && !is_blocks ? 0 : g_.scale.element, g_.zeros, g_.bits});

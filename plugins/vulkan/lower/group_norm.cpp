@@ -82,7 +82,7 @@ void emit_group_norm(Lowering& lowering, const GroupNorm& norm, const View& y) {
   lowering.emit("group_norm", {x, coefficients, bias}, y,
                 Dispatch("group_norm",
                          {pass_results, x.element, 0, bias.element, y.element,
-                          activation_code(norm.epilogue.activation)},
+                          activation_code(norm.epilogue.activation, lowering.is_narrowed(y))},
                          p)
                     .in_groups(blocks * parts, default_threads, 2 * work));
 }

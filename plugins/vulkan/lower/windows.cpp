@@ -57,7 +57,8 @@ void emit_sliding(Lowering& lowering, const char* label, const WindowOptions& op
                 Dispatch("sliding_windows",
                          {options.op, x.element, y.element, is_wide, row.taps.value, row.step, span,
                           options.group, options.second.element, epilogue.bias.element,
-                          epilogue.residual.element, activation_code(epilogue.activation)},
+                          epilogue.residual.element,
+                          activation_code(epilogue.activation, lowering.is_narrowed(y))},
                          p)
                     .for_each(p.axes.count, span * taps_of(options.window) * options.group));
 }
@@ -135,7 +136,7 @@ void emit_windows(Lowering& lowering, const char* label, const WindowOptions& op
                          {options.op, x.element, y.element, is_wide,
                           row_taps <= 7 && !lowering.gpu().is_software ? row_taps : 0,
                           options.second.element, epilogue.bias.element, epilogue.residual.element,
-                          activation_code(epilogue.activation)},
+                          activation_code(epilogue.activation, lowering.is_narrowed(y))},
                          p)
                     .for_each(p.axes.count, taps_of(options.window)));
 }
