@@ -91,7 +91,8 @@ class GemmWriter {
     constexpr double speedup = 8;
     work_ /= speedup;
     write_tiles(
-        "gemm_matrices", " matrices", 8, tiling.tile(shape), tiling.threads(gpu_),
+        "gemm_matrices", g_.halo.taps > 1 ? " matrices halo" : " matrices", 8, tiling.tile(shape),
+        tiling.threads(gpu_),
         {shape.m, shape.n, shape.k, tiling.grid_m, tiling.grid_n, tiling.block_m, tiling.block_n,
          tiling.block_k, tiling.stages, g_.halo.taps, g_.halo.dilation, std::gcd(g_.a.granule, 8),
          std::gcd(g_.b.granule, 8), tiling.shared_runs(shape, whole)});

@@ -103,6 +103,23 @@ TEST(VulkanPlanning, ANormIsComputedOnceForTheProductsThatCannotApplyIt) {
               ElementsAre("norm", "matmul matrices", "matmul matrices"));
 }
 
+TEST(VulkanPlanning, TapsShareATileUnlessTheWindowHasAStride) {
+  constexpr Capabilities lavapipe{.subgroup = 8,
+                                  .cores = 8,
+                                  .shared_bytes = 32 << 10,
+                                  .matrices = {8, 8, 8},
+                                  .is_software = true};
+  const auto layer = [](std::int64_t stride) {
+    return [stride](Net& net) {
+      net.output(net.convolve(net.data({2, 24, 23, 37}), 40, 3, stride, 1));
+    };
+  };
+  for (const Capabilities& gpu : {large_gpu, lavapipe}) {
+    EXPECT_THAT(labels_of(lowered(layer(1), gpu)), Contains("conv matrices halo"));
+    EXPECT_THAT(labels_of(lowered(layer(2), gpu)), Contains("conv matrices"));
+  }
+}
+
 TEST(VulkanPlanning, GroupNormsLeaveTheChannelsLast) {
   const Recipe block = [](Net& net) {
     const Value x = net.convolve(net.data({64, 8, 32, 32}), 64, 1);
