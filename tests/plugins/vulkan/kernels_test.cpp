@@ -78,15 +78,7 @@ TEST_F(VulkanKernels, ResidualBlocksAndDepthwiseLayers) {
 }
 
 TEST_F(VulkanKernels, TapsThatShareATileStayWithinTheirRows) {
-  check(
-      [&](Net& net) {
-        const Value x = net.data({2 * scale, 24, 23 * scale, 37});
-        net.output(net.convolve(x, 40, 3, 1, 1));
-        net.output(net.convolve(x, 3, 3, 1, 0, 2));
-        net.output(conv(x, net.weight({48, 8, 2, 5}, 0.1F),
-                        {{BP_ATTR_PADS, {0, 1, 1, 4}}, {BP_ATTR_GROUPS, 3}}));
-      },
-      {BP_PRECISION_F16});
+  check([&](Net& net) { unstrided_windows(net, scale); }, {BP_PRECISION_F16});
 }
 
 TEST_F(VulkanKernels, SlidingWindowsMeetEveryEdge) {

@@ -15,6 +15,16 @@ inline Value normalized_groups(Net& net, Value x, std::int64_t groups) {
   return y * sigmoid(y);
 }
 
+/// Windows without a stride: padded on both sides, dilated and not padded, and in groups with most
+/// of the padding on one side.
+inline void unstrided_windows(Net& net, std::int64_t scale) {
+  const Value x = net.data({2 * scale, 32, 23 * scale, 37});
+  net.output(net.convolve(x, 16, 3, 1, 1));
+  net.output(net.convolve(x, 3, 3, 1, 0, 2));
+  net.output(conv(x, net.weight({48, 16, 2, 5}, 0.1F),
+                  {{BP_ATTR_PADS, {0, 1, 1, 4}}, {BP_ATTR_GROUPS, 2}}));
+}
+
 /// As in ESRGAN, with leaky ReLUs and a scaled residual, and then a layer scale.
 inline void dense_block(Net& net) {
   const auto leaky = [](Value x) { return maximum(x, x * 0.2); };

@@ -109,15 +109,14 @@ TEST(VulkanPlanning, TapsShareATileUnlessTheWindowHasAStride) {
                                   .shared_bytes = 32 << 10,
                                   .matrices = {8, 8, 8},
                                   .is_software = true};
-  const auto layer = [](std::int64_t stride) {
-    return [stride](Net& net) {
-      net.output(net.convolve(net.data({2, 24, 23, 37}), 40, 3, stride, 1));
-    };
-  };
   for (const Capabilities& gpu : {large_gpu, lavapipe}) {
-    EXPECT_THAT(labels_of(lowered(layer(1), gpu)), Contains("conv matrices halo"));
-    EXPECT_THAT(labels_of(lowered(layer(2), gpu)), Contains("conv matrices"));
+    const Recipe unstrided = [&](Net& net) { unstrided_windows(net, gpu.is_software ? 1 : 6); };
+    EXPECT_THAT(labels_of(lowered(unstrided, gpu)), Contains("conv matrices halo").Times(3));
   }
+  const Recipe strided = [](Net& net) {
+    net.output(net.convolve(net.data({12, 32, 138, 37}), 40, 3, 2, 1));
+  };
+  EXPECT_THAT(labels_of(lowered(strided)), Contains("conv matrices"));
 }
 
 TEST(VulkanPlanning, GroupNormsLeaveTheChannelsLast) {
