@@ -13,7 +13,8 @@ Gemm plain_gemm(const Lowering& lowering, Gemm gemm, const View& a, const View& 
   gemm.a = a;
   gemm.b = b;
   gemm.y = y;
-  gemm.allows_tf32 = a.element == BP_F32 && lowering.graph().precision() != BP_PRECISION_F32;
+  gemm.allows_tf32 = (gemm.groups == 1 || lowering.target.gpu.has_async_mma()) &&
+                     a.element == BP_F32 && lowering.graph().precision() != BP_PRECISION_F32;
   gemm.b_is_constant = lowering.is_constant(b);
   return gemm;
 }

@@ -229,10 +229,13 @@ void lower_conv(Lowering& lowering, NodeView node) {
   const View x = input.x = lowering.reshaped(input.x, as_image(input.x.shape));
   View w = image_operand(lowering, node, 1);
   const View bias = lowering.operand(node, 2);
-  const bp_element element = lowering.factor_element(node, {x, w, bias});
   const Shape shape = node.output_type().shape;
   const Order order = channels_last(x.rank());
   Gemm kind = convolution(node, node.input_type(1).shape);
+  bp_element element = lowering.factor_element(node, {x, w, bias});
+  // On tensor cores, cuDNN joins narrow groups with weights of zero, which spread a NaN among them.
+  if (!lowering.target.gpu.has_async_mma() && kind.groups > 1 && w.shape[1] > 1 && w.shape[1] < 32)
+    element = compute_element(element);
   Layout sums = Layout::dense(element, as_image(shape), order);
   if (is_depthwise(kind, x, sums))
     return emit_depthwise(lowering, node, kind.window, computed_input(lowering, node), w, sums);

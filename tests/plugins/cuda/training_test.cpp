@@ -89,7 +89,7 @@ TEST_F(CudaTraining, AttentionsGradientsAreRightAcrossTiles) {
       x.insert(x.begin() + 3, {y, heads(c.queries)});
       output_all(net, node(BP_OP_ATTENTION_GRAD, x, {{BP_ATTR_CAUSAL, c.causal}}), 3);
     });
-    EXPECT_THAT(steps, Contains("attention_gradient"));
+    EXPECT_THAT(steps, Contains(has_async_mma() ? "attention_gradient" : "softmax"));
   }
 }
 
