@@ -60,6 +60,28 @@ function(backplane_add_test name)
                        PROPERTIES TIMEOUT 600 LABELS ${arg_LABELS})
 endfunction()
 
+# backplane_add_allocation_test(<name> WATCHES <library>... <what backplane_add_test takes>...)
+# On Linux the test's operator new serves every library and plugin. A DLL has its own, so on Windows
+# the test has the watched libraries' code in itself, and a plugin's allocations never fail.
+function(backplane_add_allocation_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "WATCHES;SOURCES;LIBRARIES;NEEDS")
+  if(APPLE)
+    return()
+  endif()
+  set(libraries ${arg_WATCHES})
+  if(WIN32)
+    set(libraries "")
+    foreach(library IN LISTS arg_WATCHES)
+      get_target_property(parts ${library} LINK_LIBRARIES)
+      list(APPEND libraries ${parts})
+      list(APPEND arg_SOURCES $<TARGET_OBJECTS:${library}>)
+    endforeach()
+  endif()
+  backplane_add_test(${name} LABELS lifetime NEEDS ${arg_NEEDS}
+    SOURCES ${arg_SOURCES} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/support/failing_new.cpp
+    LIBRARIES ${libraries} ${arg_LIBRARIES})
+endfunction()
+
 # Sources that other tools build. This target puts them in compile_commands.json, for clang-tidy.
 add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL
   cli/run/npy_fuzzer.cpp core/loader/fuzz/fuzzer.cpp install/host.c install/host.cpp)

@@ -20,11 +20,8 @@ backplane_add_test(session_test LABELS lifetime
 backplane_add_test(generator_test LABELS lifetime
   SOURCES generator_test.cpp onnx_builder.cpp LIBRARIES Backplane::nn
   NEEDS backplane_cpu_generic backplane_picky_remote backplane_helper)
-if(LINUX)
-  backplane_add_test(session_allocation_test LABELS lifetime
-    SOURCES allocation_test.cpp onnx_builder.cpp ../support/failing_new.cpp
-    LIBRARIES Backplane::nn NEEDS backplane_cpu_generic backplane_picky_remote)
-endif()
+backplane_add_allocation_test(session_allocation_test WATCHES backplane_nn backplane
+  SOURCES allocation_test.cpp onnx_builder.cpp NEEDS backplane_cpu_generic backplane_picky_remote)
 backplane_add_test(onnx_test
   SOURCES checks_test.cpp models_test.cpp onnx_builder.cpp onnx_suite_test.cpp operators_test.cpp
   LIBRARIES Backplane::nn backplane_commands NEEDS ${backplane_plugins})

@@ -9,19 +9,30 @@ namespace {
 
 using namespace backplane::testing;
 
+#if defined(_WIN32)
+void* aligned_malloc(std::size_t bytes, std::size_t alignment) {
+  return _aligned_malloc(bytes, alignment);
+}
+void aligned_free(void* memory) { _aligned_free(memory); }
+#else
+void* aligned_malloc(std::size_t bytes, std::size_t alignment) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
+}
+void aligned_free(void* memory) { std::free(memory); }
+#endif
+
 void* allocate(std::size_t bytes, std::size_t alignment) {
   ++allocations;
-  void* memory = nullptr;
-  if (--until_failure == 0 || posix_memalign(&memory, alignment, bytes) != 0) {
-    throw std::bad_alloc();
-  }
+  void* memory = --until_failure == 0 ? nullptr : aligned_malloc(bytes, alignment);
+  if (memory == nullptr) throw std::bad_alloc();
   ++live;
   return memory;
 }
 
 void give_back(void* memory) {
   if (memory != nullptr) --live;
-  std::free(memory);
+  aligned_free(memory);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A program with failing_new.cpp replaces operator new, for the libraries and the plugins too.
+// A program with failing_new.cpp replaces operator new. See backplane_add_allocation_test.
 #pragma once
 
 #include <atomic>

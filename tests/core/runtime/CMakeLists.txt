@@ -20,12 +20,10 @@ backplane_add_test(runtime_test LABELS lifetime
   NEEDS backplane_cpu_generic backplane_slow backplane_helper exit_host threaded_host)
 backplane_add_test(thread_pool_test LABELS lifetime SOURCES thread_pool_test.cpp
   LIBRARIES backplane_core)
+backplane_add_allocation_test(allocation_test WATCHES backplane SOURCES allocation_test.cpp
+  LIBRARIES fake_vendor NEEDS backplane_cpu_generic backplane_slow)
 
-# Only on Linux does a program's operator new serve its libraries too.
 if(LINUX)
-  backplane_add_test(allocation_test LABELS lifetime
-    SOURCES allocation_test.cpp ../../support/failing_new.cpp
-    LIBRARIES Backplane::core fake_vendor NEEDS backplane_cpu_generic backplane_slow)
   target_sources(runtime_test PRIVATE fork_test.cpp)
 endif()
 if(NOT APPLE)
