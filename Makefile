@@ -8,7 +8,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libboost-dev nlohmann-json3-dev l
   zlib1g-dev libstb-dev libwebp-dev libprotozero-dev libgtest-dev libgmock-dev glslang-tools libvulkan-dev
 TEST_PACKAGES := qemu-user dataset-fashion-mnist
 
-WINDOWS_PACKAGES := g++-mingw-w64-x86-64-posix libz-mingw-w64-dev googletest wine wine64
+WINDOWS_PACKAGES := g++-mingw-w64-x86-64-posix libz-mingw-w64-dev googletest python3 qemu-user wine wine64
 
 .PHONY: build compare demo macos test windows
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs a Windows program under Wine, in a prefix of this checkout's own: tools/wine.sh PROGRAM ...
 # `tools/wine.sh --start` makes the prefix, and keeps Wine's services up, with which a process starts
-# in 50 ms instead of a second. `--stop` ends them.
+# in 50 ms instead of a second. `--stop` ends them. `--cpu MODEL PROGRAM ...` runs the program, but
+# not its children, on one of qemu's CPUs.
 set -euo pipefail
 
 export WINEPREFIX=${BACKPLANE_WINE_PREFIX:-$(cd "$(dirname "$0")/.." && pwd)/build-wine}
@@ -19,5 +20,9 @@ case $1 in
     wine winecfg -v win10
     ;;
   --stop) wineserver --kill || true ;;
+  --cpu)
+    # Otherwise Wine's loader would start itself again, outside the emulator.
+    WINELOADERNOEXEC=1 exec qemu-x86_64 -cpu "$2,check=off" /usr/lib/wine/wine64 "${@:3}"
+    ;;
   *) exec wine "$@" ;;
 esac
