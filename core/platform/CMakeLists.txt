@@ -44,7 +44,7 @@ target_include_directories(backplane_os PUBLIC ${PROJECT_SOURCE_DIR}/core)
 target_compile_definitions(backplane_os PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane_os PUBLIC Backplane::abi Threads::Threads ${CMAKE_DL_LIBS}
                       "$<$<PLATFORM_ID:Windows>:ntdll;synchronization>")
-backplane_precompile(backplane_os)
+backplane_batch(backplane_os)
 
 target_link_libraries(backplane_core PUBLIC backplane_os)
 target_sources(backplane_core PRIVATE ${core})

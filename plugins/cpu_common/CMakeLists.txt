@@ -37,7 +37,7 @@ add_library(backplane_cpu_common STATIC
 target_include_directories(backplane_cpu_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(backplane_cpu_common PUBLIC Backplane::abi
                       $<$<PLATFORM_ID:Windows>:synchronization>)
-backplane_precompile(backplane_cpu_common backplane/kit/plan/planner.hpp)
+backplane_batch(backplane_cpu_common)
 
 # backplane_add_cpu_plugin(<name> PRIORITY <n> [OPTIONS <compiler option>...] [<more>...])
 #
