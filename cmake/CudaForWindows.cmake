@@ -45,12 +45,15 @@ endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${plugin}/*.cpp)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${plugin}/*.cu)
+backplane_add_hopper_target("${architectures}")
 set(tool ${PROJECT_SOURCE_DIR}/tools/nvcc_for_mingw.py)
 foreach(kernel IN LISTS kernels)
   cmake_path(GET kernel FILENAME name)
   set(host_half ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  get_property(own_options SOURCE ${kernel} PROPERTY COMPILE_OPTIONS)
   add_custom_command(OUTPUT ${host_half} DEPENDS ${kernel} ${tool} DEPFILE ${host_half}.d
-    COMMAND ${Python_EXECUTABLE} ${tool} ${kernel} ${host_half} ${nvcc} ${options} VERBATIM)
+    COMMAND ${Python_EXECUTABLE} ${tool} ${kernel} ${host_half} ${nvcc} ${options} ${own_options}
+    VERBATIM)
   # Only under nvcc do the runtime's functions take a kernel, and not just its address.
   set_source_files_properties(${host_half} PROPERTIES COMPILE_OPTIONS "-w;-std=gnu++17;-fpermissive"
     SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
@@ -69,4 +72,4 @@ target_include_directories(backplane_cuda PRIVATE ${plugin})
 target_include_directories(backplane_cuda SYSTEM PRIVATE
   ${cudnn_headers} ${toolkit_programs}/../include)
 target_link_libraries(backplane_cuda PRIVATE ${dlls})
-backplane_precompile(backplane_cuda)
+backplane_batch(backplane_cuda)

@@ -54,11 +54,7 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100 AB
     runtime/capture.cpp runtime/constant.cpp runtime/context.cpp runtime/device.cpp
     runtime/memory.cpp runtime/plan.cpp runtime/queue.cpp runtime/timeline.cpp)
 
-# Hopper's own instructions need a target that no later GPU can run, which the driver then prefers.
-if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90(-real)?(;|$)")
-  set_source_files_properties(kernels/describe.cu kernels/wgmma_attention.cu kernels/wgmma_conv.cu
-    PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
-endif()
+backplane_add_hopper_target("${CMAKE_CUDA_ARCHITECTURES}")
 
 # The runtime is linked statically, so that it leaves with the plugin.
 set_target_properties(backplane_cuda PROPERTIES

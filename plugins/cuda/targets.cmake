@@ -48,3 +48,13 @@ function(backplane_cuda_targets result request supported present)
   endif()
   set(${result} "${targets}" PARENT_SCOPE)
 endfunction()
+
+# Hopper's own instructions need a target that no later GPU can run, which the driver then prefers.
+function(backplane_add_hopper_target architectures)
+  set(kernels describe.cu wgmma_attention.cu wgmma_conv.cu)
+  list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/)
+  if(architectures MATCHES "(^|;)90(-real)?(;|$)")
+    set_source_files_properties(${kernels} PROPERTIES
+      COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+  endif()
+endfunction()
