@@ -51,8 +51,8 @@ endfunction()
 
 # Hopper's own instructions need a target that no later GPU can run, which the driver then prefers.
 function(backplane_add_hopper_target architectures)
-  set(kernels describe.cu wgmma_attention.cu wgmma_conv.cu)
-  list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/)
+  set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
+  file(GLOB kernels ${folder}/describe.cu ${folder}/wgmma_*.cu)
   if(architectures MATCHES "(^|;)90(-real)?(;|$)")
     set_source_files_properties(${kernels} PROPERTIES
       COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
