@@ -19,6 +19,7 @@ list(FILTER objects EXCLUDE REGEX "\\.[gp]ch$")
 lines_of(references ${NM} --undefined-only --print-file-name ${objects})
 list(FILTER references INCLUDE REGEX " (__cxa_atexit|__cxa_thread_atexit|atexit)$")
 list(FILTER references EXCLUDE REGEX "\\.cu\\.cpp\\.obj:") # nvcc's, to take back a file's kernels.
+list(FILTER references EXCLUDE REGEX "mingw_runtime\\.cpp\\.obj:")
 foreach(line IN LISTS references)
   string(REGEX REPLACE ": +U .*" "" object "${line}")
   list(APPEND faults "has a static or thread-local object with a destructor, in ${object}")
