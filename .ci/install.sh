@@ -119,7 +119,9 @@ step "the tarball and the Debian packages"
 (cd "$root/build" && quietly cpack -B "$work/packages")
 tar -xf packages/*.tar.gz
 prints '"cpu_generic"' backplane-*/bin/backplane doctor --json
+prints libbackplane_vulkan.so backplane-*/bin/backplane doctor --json
 dpkg-deb -x packages/backplane_*.deb system
+prints libbackplane_vulkan.so system/usr/bin/backplane doctor --json
 dpkg-deb -x packages/backplane-dev_*.deb system
 configure debian -DONLY_C=ON -DCMAKE_PREFIX_PATH="$work/system/usr"
 quietly cmake --build debian
