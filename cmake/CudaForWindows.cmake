@@ -7,6 +7,7 @@ if(NOT BACKPLANE_NVIDIA_DLLS OR NOT BACKPLANE_NVCC OR NOT CMAKE_HOST_LINUX)
   return()
 endif()
 find_package(Python REQUIRED COMPONENTS Interpreter)
+find_package(Boost 1.74 REQUIRED)
 
 set(plugin ${PROJECT_SOURCE_DIR}/plugins/cuda)
 include(${plugin}/targets.cmake)
@@ -71,5 +72,5 @@ backplane_add_plugin(cuda VERSION ${PROJECT_VERSION} FAMILY cuda PRIORITY 100 AB
 target_include_directories(backplane_cuda PRIVATE ${plugin})
 target_include_directories(backplane_cuda SYSTEM PRIVATE
   ${cudnn_headers} ${toolkit_programs}/../include)
-target_link_libraries(backplane_cuda PRIVATE ${dlls})
+target_link_libraries(backplane_cuda PRIVATE Boost::headers ${dlls})
 backplane_batch(backplane_cuda)
