@@ -110,10 +110,13 @@ def _export(tensor: Any) -> Any:
 
 
 def _export_torch(tensor: Any) -> Any:
-    # PyTorch exports no tensor that needs a gradient, and none from a GPU but the current one.
-    tensor = tensor.detach().resolve_neg().contiguous()
+    # PyTorch exports no tensor that needs a gradient.
+    if tensor.requires_grad or tensor.is_neg():
+        tensor = tensor.detach().resolve_neg()
+    tensor = tensor.contiguous()
     if not tensor.is_cuda:
         return tensor
-    cuda = sys.modules["torch"].cuda
-    with cuda.device(tensor.device):
-        return tensor.__dlpack__(stream=_NO_STREAM), cuda.current_stream().cuda_stream
+    # Its __dlpack__ is slower, and takes only tensors of the current GPU.
+    torch = sys.modules["torch"]
+    stream = torch.cuda.current_stream(tensor.get_device()).cuda_stream
+    return torch.to_dlpack(tensor), stream or _LEGACY_STREAM

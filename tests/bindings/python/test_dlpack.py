@@ -199,21 +199,15 @@ def test_a_stream_that_is_being_captured_refuses_a_run_and_postpones_a_drop():
     assert session.device.memory().buffers < x.nbytes
 
 
-def test_a_tensor_is_exported_with_its_own_gpu_current():
-    current = [0]
-
-    @contextlib.contextmanager
-    def switch(device):
-        current.append(device)
-        yield
-        current.pop()
-
-    tensor = mock.Mock(is_cuda=True, device=1, __dlpack__=lambda stream: f"from GPU {current[-1]}")
-    tensor.detach().resolve_neg().contiguous.return_value = tensor
-    with mock.patch.multiple(
-        torch.cuda, device=switch, current_stream=lambda: mock.Mock(cuda_stream=100 + current[-1])
+def test_a_tensor_is_exported_with_the_stream_of_its_own_gpu():
+    tensor = mock.Mock(is_cuda=True, requires_grad=False, is_neg=bool, get_device=lambda: 1)
+    tensor.__dlpack__ = None
+    tensor.contiguous.return_value = tensor
+    with (
+        mock.patch("torch.cuda.current_stream", lambda gpu: mock.Mock(cuda_stream=100 + gpu)),
+        mock.patch("torch.to_dlpack", lambda exported: [exported]),
     ):
-        assert backplane._arrays.dense(tensor, None) == ("from GPU 1", 101)
+        assert backplane._arrays.dense(tensor, None) == ([tensor], 101)
 
 
 @gpu
